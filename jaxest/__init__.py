@@ -1,0 +1,11 @@
+"""Fit a model to one dataset or a million. Importing jaxest turns on float64 in JAX."""
+
+import jax
+
+jax.config.update("jax_enable_x64", True)
+
+from jaxest.engine.status import Status
+
+__all__ = [
+    "Status",
+]

@@ -1,0 +1,1 @@
+"""What jaxest knows of each family."""

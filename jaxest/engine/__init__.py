@@ -1,0 +1,1 @@
+"""Staging, the solver, diagnosis, and blocks over threads and devices."""

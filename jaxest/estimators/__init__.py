@@ -1,0 +1,1 @@
+"""Estimators and the results that they return."""
