@@ -5,7 +5,11 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from jaxest.engine.status import Status
+from jaxest.estimators.comparison import compare
+from jaxest.inference.interval import Interval
 
 __all__ = [
+    "Interval",
     "Status",
+    "compare",
 ]
