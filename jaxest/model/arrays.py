@@ -64,8 +64,6 @@ def as_numbers(value: Any, name: str) -> np.ndarray | Ragged:
     """
     if type(value) is np.ndarray and value.dtype.kind in _NUMBER_KINDS:
         return value
-    if isinstance(value, Ragged):
-        return value
     if is_pandas(value):
         return table_numbers(value, name)
     if isinstance(value, Mapping | Set | Iterator):
@@ -81,6 +79,16 @@ def as_numbers(value: Any, name: str) -> np.ndarray | Ragged:
     if array.dtype == object and array.ndim == 1 and any(map(_is_container, set(map(type, array)))):
         return _stack(array, name)
     return _real(array, partial(subscript, name))
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """Like `as_numbers`, for a value that cannot be ragged."""
+    array = as_numbers(value, name)
+    if isinstance(array, Ragged):
+        raise ValueError(
+            f"{name} holds arrays of unequal length. Only y and what goes with each dataset may be ragged."
+        )
+    return array
 
 
 def table_numbers(table: Any, name: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxest.model.arrays import Ragged, as_numbers, is_pandas, is_table
+from jaxest.model.arrays import as_array, as_numbers, is_pandas, is_table
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import ARGUMENTS, HIGH, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Y
 
@@ -253,7 +253,7 @@ def _read(roles: dict[str, Any], covariates: Any, shared: Any, missing: str) -> 
     inputs = Inputs(
         roles={key: as_numbers(value, names[key]) for key, value in roles.items()},
         covariates={name: as_numbers(value, name) for name, value in covariates.items()},
-        shared={name: _shared_numbers(value, name) for name, value in shared.items()},
+        shared={name: as_array(value, name) for name, value in shared.items()},
         missing=missing,
     )
     inputs.row_labels = _common_index(covariates | shared | roles, names)
@@ -261,10 +261,3 @@ def _read(roles: dict[str, Any], covariates: Any, shared: Any, missing: str) -> 
         name: tuple(map(str, value.columns)) for name, value in (covariates | shared).items() if is_table(value)
     }
     return inputs
-
-
-def _shared_numbers(value: Any, name: str) -> np.ndarray:
-    array = as_numbers(value, name)
-    if isinstance(array, Ragged):
-        raise ValueError(f"shared {name!r} holds arrays of unequal length. Pass one array per dataset in covariates=.")
-    return array

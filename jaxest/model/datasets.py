@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ import numpy as np
 from jaxest.model import faults
 from jaxest.model.arrays import first_rows
 from jaxest.model.data import Data
-from jaxest.model.inputs import Coords
 from jaxest.model.layout import Layout, build_columns, constant, origin_of, sum_by_dataset
 from jaxest.model.origin import HIGH, INTERVAL, LEFT, LOW, MASKS, RIGHT, UPPER, WEIGHTS, Origin, Y, show
 
@@ -44,7 +43,7 @@ class Datasets:
     dropped
         The number of rows in each dataset whose weight was set to 0 because they were missing or masked.
     labels, coords
-        A pandas Index with one label per dataset, and the batch's xarray dimensions and coordinates, if any.
+        A pandas Index with one label per dataset, and each batch axis's xarray dimension and coordinate, if any.
     column_names
         The names along a covariate's last axis, where it had them.
     origin, positions
@@ -60,7 +59,7 @@ class Datasets:
     shared: dict[str, np.ndarray]
     dropped: np.ndarray
     labels: Any = None
-    coords: Coords | None = None
+    coords: dict[Hashable, Any] | None = None
     column_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     origin: Origin | None = None
     positions: np.ndarray | None = None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,6 @@ _FEATURES = {
     HIGH: "truncated above",
     WEIGHTS: "weighted",
 }
-
-
-class Coords(NamedTuple):
-    """The batch's dimensions and coordinates: ``xarray.DataArray(values, dims=dims, coords=coords)`` labels it."""
-
-    dims: tuple[Hashable, ...]
-    coords: Mapping[Hashable, Any]
 
 
 @dataclass(eq=False)
@@ -43,7 +36,7 @@ class Inputs:
     missing: str = "raise"
     batch_shape: tuple[int, ...] | None = None
     labels: Any = None
-    coords: Coords | None = None
+    coords: dict[Hashable, Any] | None = None
     row_labels: Any = None
     column_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     table_columns: dict[str, tuple[Any, ...]] = field(default_factory=dict)
