@@ -146,7 +146,7 @@ def _real(array: np.ndarray, locate: Locate) -> np.ndarray:
     if kind == "V" or array.size == 0:  # JAX's narrow floats, such as bfloat16, are of kind "V".
         return array.astype(float)
     if isinstance(array, np.ma.MaskedArray):
-        return np.ma.array(_real(array.astype(object).filled(np.nan), locate), mask=array.mask)
+        return np.ma.array(_real(np.ma.filled(array.astype(object), np.nan), locate), mask=array.mask)
     if kind in "mMc":
         raise _not_a_number(array, (0,) * array.ndim, locate)
     numbers = np.empty(array.shape)

@@ -226,6 +226,8 @@ def _refuse_ambiguous(y: Any) -> None:
             " for a long table, frame[column] for one dataset, frame.to_numpy().T for one dataset per column, or "
             "frame.to_numpy() for one dataset, or one multivariate observation, per row."
         )
+    if hasattr(type(y), "ngroups"):
+        raise TypeError(f"y is a {type(y).__name__}. To fit each group, pass jx.Data.from_frame(frame, y=..., by=...).")
     if hasattr(type(y), "dims") and len(y.dims) > 1:
         raise TypeError(
             f"A DataArray with dimensions {tuple(y.dims)} does not say which holds the observations. "

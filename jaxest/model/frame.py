@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxest.model.arrays import Ragged, check_flags, first_true, table_numbers
-from jaxest.model.cleaning import stripped, without_empty_rows
+from jaxest.model.cleaning import stripped, with_stripped_headings, without_empty_rows
 from jaxest.model.formula import design_matrix
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import ARGUMENTS, HIGH, LEFT, LOW, RIGHT, UPPER, Y, table_cell
@@ -28,7 +28,7 @@ def read_frame(
         kind = f"{type(frame).__module__.partition('.')[0]}.{type(frame).__name__}"
         raise TypeError(f"frame must be a pandas DataFrame, got a {kind}. Use pandas.DataFrame(...) or .to_pandas().")
     keys = [] if by is None else _as_list(by)
-    table = without_empty_rows(_with_index_levels(frame, keys))
+    table = without_empty_rows(_with_index_levels(with_stripped_headings(frame), keys))
     if len(table) == 0:
         raise ValueError(
             f"The table of shape {frame.shape} has no rows with values. Check how it was read or filtered."

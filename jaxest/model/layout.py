@@ -163,7 +163,7 @@ def build_columns(inputs: Inputs, layout: Layout, origin: Origin) -> tuple[Colum
     is_ignored = _split_intervals(columns, is_dropped) if UPPER in columns else is_dropped
     if is_ignored.any():
         # Booleans serve as weights of 0 and 1, in an eighth of the memory.
-        columns[WEIGHTS] = np.where(is_ignored, 0, columns[WEIGHTS]) if WEIGHTS in columns else ~is_ignored
+        columns[WEIGHTS] = np.where(is_ignored, 0, columns[WEIGHTS]) if WEIGHTS in columns else np.asarray(~is_ignored)
     if gaps:
         return columns, shared, sum_by_dataset(np.asarray(is_dropped), layout.lengths).astype(np.int64)
     return columns, shared, constant(0, len(layout.lengths))

@@ -125,6 +125,7 @@ def test_a_dataframe_covariate_keeps_its_names():
         (lambda: np.ones((0, 3)), "no datasets"),
         (lambda: np.ones((5, 1)), r"\(5, 1\) is ambiguous.*ravel.*jx.Data"),
         (lambda: pd.DataFrame(ONES), "from_frame"),
+        (lambda: pd.DataFrame(ONES).groupby(0)[1], "each group.*from_frame"),
         (lambda: xr.DataArray(ONES), "from_xarray"),
         (lambda: [[1, 2], 3], r"y\[1\] has shape \(\)"),
         (lambda: [ONES, ONES.T], r"\(4, 3\).*\(3, 4\)"),

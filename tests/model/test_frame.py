@@ -40,6 +40,7 @@ def read(frame, event_ndim=0, **options):
         table().set_axis([7, 7, 7, 7]),
         table(CSV + ",,,,,\n,,,,,\n"),
         table(CSV + " ,,,,, \n"),
+        table(CSV.replace(",", ", ")),
         table(CSV.replace(",1,30,", ",TRUE,30,").replace(",1,60", ",TRUE,60").replace(",0,", ",FALSE,") + ",,,,,\n"),
         table(CSV.replace("pump,2,40.5,1,60,a", "pump ,2,40.5,1,60, a")),
     ],
@@ -54,6 +55,11 @@ def test_groups_are_sorted_and_labelled(frame):
     assert_array_equal(datasets.columns[RIGHT], [True, True, False, False])
     assert_array_equal(datasets.columns["X"], [[1, 40, 0, 0], [1, 50, 0, 1], [1, 30, 1, 0], [1, 60, 0, 0]])
     assert not datasets.dropped.any()
+
+
+def test_labels_that_look_the_same_are_one_group_but_case_matters():
+    assert read(table(part=["é", "e\u0301", "é\0", "\xa0é"]), y="hours", by="part").labels.tolist() == ["é"]
+    assert read(table(part=["AA", "Aa", "aa", "Aa"]), y="hours", by="part").lengths.tolist() == [1, 2, 1]
 
 
 def test_covariates_keep_their_column_names():
