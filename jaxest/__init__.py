@@ -5,13 +5,24 @@ import jax
 jax.config.update("jax_enable_x64", True)
 
 from jaxest.engine.status import Status
-from jaxest.model.data import Data
+from jaxest.estimators.bootstrap import bootstrap
 from jaxest.estimators.comparison import compare
+from jaxest.estimators.jackknife import jackknife
+from jaxest.inference import closed_forms as intervals
+from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval
+from jaxest.inference.pooling import pool, pooled_sd
+from jaxest.model.data import Data
 
 __all__ = [
     "Data",
     "Interval",
     "Status",
+    "bootstrap",
     "compare",
+    "ecdf",
+    "intervals",
+    "jackknife",
+    "pool",
+    "pooled_sd",
 ]

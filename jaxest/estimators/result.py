@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-import inspect
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from jaxest.engine.status import EstimationWarning, Status
+from jaxest.engine.status import Status
+from jaxest.engine.warning import warn
 from jaxest.estimators import rendering, selection, tables
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails
 
@@ -214,14 +213,6 @@ def read_only(value: Any) -> Any:
     view = value.view()
     view.flags.writeable = False
     return view
-
-
-def warn(message: str) -> None:
-    """Issue an `EstimationWarning` that points at the nearest line outside jaxest."""
-    frame, depth = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxest."):
-        frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, EstimationWarning, stacklevel=depth)
 
 
 def warn_if_troubled(result: Result) -> None:
