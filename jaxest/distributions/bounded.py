@@ -11,19 +11,15 @@ from jaxest.distributions.family import Mean, Shape, Univariate
 from jaxest.distributions.real_line import Gumbel
 from jaxest.distributions.summaries import logit, mean_and_sd, positive_or
 from jaxest.numerics.incomplete import log_incomplete_beta
-from jaxest.numerics.special_logs import log1mexp, log1p_over_rate
-
-# No value lies more than √n standard deviations from the mean, but averages do not tell n. The ends of the data are
-# estimated by exponential tilting instead, which is safe for any sample from the families below.
-_TILT = 8.0
+from jaxest.numerics.special_logs import log1mexp, log1p_over_rate, log_cdf_from_log_hazard
 
 
 def _beyond_largest(x: Array, mean: Mean) -> Array:
-    """A value a little above the largest of data that end abruptly there."""
+    """A margin above an average that is tilted towards the largest value: above it, if the data end abruptly."""
     centre, sd = mean_and_sd(x, mean)
     z = (x - centre) * (1 / sd)
-    weight = jnp.exp(jnp.minimum(_TILT * z, 600.0))
-    return centre + sd * (mean(weight * z) / mean(weight) + 1)
+    weight = jnp.exp(jnp.minimum(8 * z, 600.0))
+    return centre + sd * (mean(weight * z) / mean(weight) + 0.5)
 
 
 class Beta(Univariate):
@@ -106,12 +102,12 @@ class Pareto(Univariate):
 
     def tail_inside(self, y: Array, upper: bool) -> Array:
         scale, alpha = self.floats()
-        log_survival = -alpha * jnp.log1p((y - scale) / scale)
-        return log_survival if upper else log1mexp(log_survival)
+        if upper:
+            return -(alpha * (jnp.log(y) - jnp.log(scale)))
+        return log_cdf_from_log_hazard(jnp.log(alpha) + jnp.log(jnp.log1p((y - scale) / scale)))
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
-        log_scale = -_beyond_largest(-jnp.log(y), mean)
-        return jnp.exp(log_scale), 1 / (mean(jnp.log(y)) - log_scale)
+        return jnp.exp(-_beyond_largest(-jnp.log(y), mean)), 1 / mean_and_sd(jnp.log(y), mean)[1]
 
     def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
         scale, alpha = self.concrete()

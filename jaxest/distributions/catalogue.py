@@ -10,7 +10,17 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 from numpyro.distributions.constraints import Constraint
 
-from jaxest.distributions import additions, bounded, composite, counts, multivariate, positive, real_line
+from jaxest.distributions import (
+    additions,
+    bounded,
+    composite,
+    counts,
+    mixtures,
+    multivariate,
+    positive,
+    real_line,
+    transformed,
+)
 from jaxest.distributions.family import Family, Mean, Shape
 from jaxest.distributions.signatures import (
     build,
@@ -87,8 +97,8 @@ _FAMILIES: dict[type, Any] = {
     dist.ExpandedDistribution: composite.Wrapper,
     dist.Independent: composite.Independent,
     dist.MaskedDistribution: composite.Masked,
-    dist.MixtureGeneral: composite.MixtureGeneral,
-    dist.MixtureSameFamily: composite.MixtureSameFamily,
+    dist.MixtureGeneral: mixtures.MixtureGeneral,
+    dist.MixtureSameFamily: mixtures.MixtureSameFamily,
     dist.LeftTruncatedDistribution: composite.Truncated,
     dist.LeftTruncatedGamma: composite.Truncated,
     dist.RightTruncatedDistribution: composite.Truncated,
@@ -96,6 +106,7 @@ _FAMILIES: dict[type, Any] = {
     dist.TwoSidedTruncatedDistribution: composite.Truncated,
     dist.TwoSidedTruncatedGamma: composite.Truncated,
     dist.ZeroInflatedLogits: composite.ZeroInflated,
+    dist.ZeroInflatedPoisson: composite.ZeroInflated,
     dist.ZeroInflatedProbs: composite.ZeroInflated,
 }
 
@@ -105,6 +116,8 @@ def _family(d: Distribution) -> Family:
     for cls in type(d).__mro__:
         if family := _FAMILIES.get(cls):
             return family(d, _family) if issubclass(family, composite.Composite) else family(d)
+        if cls is dist.TransformedDistribution and transformed.is_monotone(d):
+            return transformed.Transformed(d, _family)
         if {"log_prob", "support"} & vars(cls).keys():  # A subclass that redefines these is another family.
             break
     return Family(d)

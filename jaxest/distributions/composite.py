@@ -13,8 +13,7 @@ from numpyro.distributions.constraints import Constraint
 
 from jaxest.distributions.conditions import all_over
 from jaxest.distributions.family import Family, Mean, Shape, Univariate
-from jaxest.distributions.multivariate import Categorical
-from jaxest.distributions.summaries import logit
+from jaxest.distributions.summaries import logit, weighted
 from jaxest.numerics.special_logs import expit, expit_complement, log_weighted_sum_exp, softplus
 from jaxest.numerics.special_rules import smooth
 
@@ -156,7 +155,7 @@ class ZeroInflated(Wrapper):
         # Two thirds of the zeros are put down to the gate, and the base is started from the rest of the data.
         gate = jnp.clip(mean(jnp.where(y == 0, 2 / 3, 0.0)), 0.01, 0.9)
         weight = jnp.where(y == 0, 1 / 3, 1.0)
-        return logit(gate) if self.has_logits else gate, *self.base.start(y, lambda x: mean(weight * x) / mean(weight))
+        return logit(gate) if self.has_logits else gate, *self.base.start(y, weighted(mean, weight))
 
     def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
         return np.where(rng.random(shape) < self.concrete("gate")[0], 0, self.base.draw(rng, shape))
@@ -167,9 +166,10 @@ class Truncated(Wrapper, Univariate):
         super().__init__(d, resolve)
         self.low, self.high = (self.floats(name)[0] if name in vars(d) else None for name in ("low", "high"))
 
-    def _log_mass(self, low: Array | None, high: Array | None) -> Array:
+    def _log_mass(self, low: Any, high: Any) -> Array:
+        """The base's log-probability of an interval, where `None` is an open end."""
         if low is None or high is None:
-            return self.base.log_tail(high if low is None else low, upper=high is None)  # type: ignore[arg-type]
+            return self.base.log_tail(high if low is None else low, upper=high is None)
         return self.base.log_probability_between(low, high)
 
     def support_conditions(self, y: Array) -> list[Array]:
@@ -207,68 +207,3 @@ def _point_between(low: Array, high: Array) -> Array:
     """A point strictly inside an interval with perhaps an infinite end; positive if the interval reaches above zero."""
     low = jnp.where(high > 0, jnp.maximum(low, 0.0), jnp.maximum(low, 2 * high - 1))
     return 0.5 * (low + jnp.minimum(high, 1 + 2 * jnp.abs(low)))
-
-
-class Mixture(Composite):
-    """What the two kinds of mixture share. `components` are stacked, or lie along the last batch axis of one."""
-
-    components: list[Family]
-
-    def __init__(self, d: Any, resolve: Resolve) -> None:
-        super().__init__(d, resolve)
-        self.mixing = Categorical(d.mixing_distribution)
-        self.components = [resolve(part) for part in self.parts()]
-        self.has_tails = all(component.has_tails for component in self.components)
-
-    def parts(self) -> list[Any]:
-        raise NotImplementedError
-
-    def by_component(self, evaluate: Callable[[Family, Array], Array], y: Array) -> Array:
-        """`evaluate(component, y)` along a new last axis."""
-        raise NotImplementedError
-
-    def support_conditions(self, y: Array) -> list[Array]:
-        if any(not component.support_conditions(component.interior(y)) for component in self.components):
-            return []
-        holds = lambda component, y: reduce(jnp.logical_and, component.support_conditions(y))
-        return [jnp.any(self.by_component(holds, y), axis=-1)]
-
-    def describe_support(self) -> str:
-        return ", or ".join(dict.fromkeys(component.describe_support() for component in self.components))
-
-    def argument_conditions(self) -> list[Array]:
-        return [c for part in (self.mixing, *self.components) for c in part.argument_conditions()]
-
-    def log_density(self, y: Array) -> Array:
-        return log_weighted_sum_exp(self.mixing.probs(), self.by_component(log_density_everywhere, y))
-
-    def log_tail(self, y: Array, upper: bool) -> Array:
-        tails = self.by_component(lambda component, y: component.log_tail(y, upper), y)
-        return log_weighted_sum_exp(self.mixing.probs(), tails)
-
-    def choose(self, rng: Generator, shape: Shape, candidates: np.ndarray) -> np.ndarray:
-        """One of the draws from every component, which lie along the axis after `shape`."""
-        labels = self.mixing.draw(rng, shape).reshape(shape + (1,) * (candidates.ndim - len(shape)))
-        return np.take_along_axis(candidates, labels, axis=len(shape)).squeeze(len(shape))
-
-
-class MixtureSameFamily(Mixture):
-    def parts(self) -> list[Any]:
-        return [self.d.component_distribution]
-
-    def by_component(self, evaluate: Callable[[Family, Array], Array], y: Array) -> Array:
-        return evaluate(self.components[0], jnp.expand_dims(y, self.d.mixture_dim))
-
-    def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
-        return self.choose(rng, shape, self.components[0].draw(rng, (*shape, self.d.mixture_size)))
-
-
-class MixtureGeneral(Mixture):
-    def parts(self) -> list[Any]:
-        return list(self.d.component_distributions)
-
-    def by_component(self, evaluate: Callable[[Family, Array], Array], y: Array) -> Array:
-        return jnp.stack(jnp.broadcast_arrays(*(evaluate(component, y) for component in self.components)), axis=-1)
-
-    def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
-        return self.choose(rng, shape, np.stack([c.draw(rng, shape) for c in self.components], axis=len(shape)))

@@ -29,7 +29,7 @@ class Poisson(Univariate):
         return xlogy(y, rate) - rate - lax.lgamma(y + 1)
 
     def tail_inside(self, y: Array, upper: bool) -> Array:
-        return log_incomplete_gamma(y + 1, jnp.log(*self.floats()), upper=not upper)
+        return log_incomplete_gamma(y + 1, jnp.log(*self.floats()), upper=not upper, free_shapes=0)
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
         return (positive_or(mean(y), _SMALL_MEAN),)
@@ -91,7 +91,8 @@ class Binomial(Trials):
     def tail_inside(self, y: Array, upper: bool) -> Array:
         n, chance = self.floats("total_count", *self.arguments)
         failures = jnp.where(n > y, n - y, 1.0)  # With no trials at all, even `interior` is not inside.
-        return log_incomplete_beta(y + 1, failures, chance if self.has_logits else logit(chance), upper=not upper)
+        logits = chance if self.has_logits else logit(chance)
+        return log_incomplete_beta(y + 1, failures, logits, upper=not upper, free_shapes=0)
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
         return self.from_proportion(mean(y), mean(*self.floats("total_count")))
@@ -135,7 +136,7 @@ class GammaPoisson(Univariate):
 
     def tail_inside(self, y: Array, upper: bool) -> Array:
         mean, size = self.mean_and_size()
-        return log_incomplete_beta(size, y + 1, jnp.log(size) - jnp.log(mean), upper=upper)
+        return log_incomplete_beta(size, y + 1, jnp.log(size) - jnp.log(mean), upper=upper, free_shapes=1)
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
         centre = positive_or(mean(y), _SMALL_MEAN)

@@ -167,7 +167,8 @@ def _t_log_cdf(df: Array, z: Array) -> Array:
     bend = near * near * (1 + 1 / df)
     series = near * (1 - bend / 6 * (1 - 0.15 * near * near * (1 + 3 / df)))
     central = jnp.log(0.5 + jnp.exp(_t_log_peak(df)) * series)
-    outer = log_incomplete_beta(0.5 * df, 0.5, jnp.log(df) - 2 * jnp.log(jnp.abs(far)), upper=False) - LOG_2
+    logit = jnp.log(df) - 2 * jnp.log(jnp.abs(far))
+    outer = log_incomplete_beta(0.5 * df, 0.5, logit, upper=False, free_shapes=1) - LOG_2
     return jnp.where(is_central, central, jnp.where(z < 0, outer, log1mexp(outer)))
 
 

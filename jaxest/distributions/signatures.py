@@ -34,7 +34,7 @@ _LISTED: dict[Any, dict[str, Constraint]] = {
 _ALTERNATIVES = {"precision_matrix", "rate_matrix", "scale_tril", "covariance_rfft", "correlation_cholesky"}
 _PREFERRED = {"covariance_matrix", "scale_matrix", "covariance_row", "correlation_matrix"}
 
-CENSORING_WRAPPERS = {
+_CENSORING_WRAPPERS = {
     dist.RightCensoredDistribution: "jx.Data(y, right_censored=mask)",
     dist.LeftCensoredDistribution: "jx.Data(y, left_censored=mask)",
     dist.IntervalCensoredDistribution: "jx.Data.intervals(lower, upper)",
@@ -44,7 +44,7 @@ _TRUNCATED = {dist.TruncatedNormal: "Normal", dist.TruncatedCauchy: "Cauchy", di
 
 def refuse_censoring_wrapper(kind: Any) -> None:
     """Raise if `kind` is one of NumPyro's censored distributions."""
-    for wrapper, remedy in CENSORING_WRAPPERS.items():
+    for wrapper, remedy in _CENSORING_WRAPPERS.items():
         if inspect.isclass(kind) and issubclass(kind, wrapper):
             raise ValueError(
                 f"NumPyro's {wrapper.__name__} loses the far tail, so jaxest does not use it. "
@@ -86,6 +86,8 @@ def signature(maker: Maker) -> dict[str, Constraint]:
             f"{maker.__name__} does not say where it is truncated. Give {_TRUNCATED[maker]} as the model, "
             "and the limits as jx.Data(y, truncation=(low, high))."
         )
+    if maker in (dist.CAR, dist.Delta, dist.MatrixNormal, dist.Unit):
+        raise _not_bare(maker, "the data do not determine all its arguments")
     kind = _SPELLINGS.get(maker, maker)
     declared = getattr(kind, "arg_constraints", None)
     if not isinstance(declared, Mapping):

@@ -17,10 +17,16 @@ def positive_or(value: Array, fallback: Array | float) -> Array:
     return jnp.where(value > 0, value, fallback)
 
 
+def weighted(mean: Mean, weight: Array) -> Mean:
+    """The average with a further weight on each observation."""
+    return lambda x: mean(weight * x) / mean(weight)
+
+
 def mean_and_sd(x: Array, mean: Mean) -> tuple[Array, Array]:
     """The mean and the standard deviation; constant data get their own size as a spread."""
     centre = mean(x)
-    return centre, positive_or(jnp.sqrt(mean((x - centre) ** 2)), positive_or(jnp.abs(centre), 1.0))
+    sd, size = jnp.sqrt(mean((x - centre) ** 2)), jnp.abs(centre)
+    return centre, jnp.where(sd > 1e-15 * size, sd, positive_or(size, 1.0))
 
 
 def reweighted(y: Array, mean: Mean, loc: Array, scale: Array, df: Array | float, steps: int) -> tuple[Array, Array]:

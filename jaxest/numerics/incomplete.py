@@ -6,6 +6,7 @@ derivatives in the shapes; the derivatives in the other argument follow from the
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 
 import jax
@@ -23,7 +24,7 @@ from jaxest.numerics.special_logs import (
     softplus,
 )
 from jaxest.numerics.special_rules import Function, smooth, with_partials
-from jaxest.numerics.taylor import Taylor
+from jaxest.numerics.taylor import Powers, Taylor
 
 # At the centre of the distribution the fractions take about 10 shape^(1/3) terms; past this limit the result is NaN.
 _MAX_TERMS = 20_000
@@ -48,10 +49,10 @@ def _log_fraction(head: Taylor, terms: Callable[[Array], tuple[Taylor, Taylor]])
     return (total * jnp.where(is_open, jnp.nan, 1.0)).log()
 
 
-@partial(jax.jit, static_argnums=0)
-def _gamma_fraction(degree: int, shape: Array, log_x: Array, side: Array) -> Taylor:
+@partial(jax.jit, static_argnums=(0, 1))
+def _gamma_fraction(count: int, degree: int, shape: Array, log_x: Array, side: Array) -> Taylor:
     """Legendre's fraction for the upper tail (side -1), and a limit of the beta's for the lower (side 1)."""
-    (a,) = Taylor.variables(degree, shape)
+    (a,) = Taylor.variables(count, degree, shape)
     x = jnp.exp(log_x)
     gap = a - x
 
@@ -64,12 +65,13 @@ def _gamma_fraction(degree: int, shape: Array, log_x: Array, side: Array) -> Tay
     return _log_fraction((a * (gap + 1.0) / (a + 1.0)).where(side > 0, 1.0 - gap), terms)
 
 
-@partial(jax.jit, static_argnums=0)
-def _beta_fraction(degree: int, first: Array, second: Array, logit: Array) -> Taylor:
-    """The fraction of DiDonato and Morris (1992, equation 40), which never subtracts x from 1."""
-    a, b = Taylor.variables(degree, first, second)
-    x = expit(logit)
-    gap = a * expit_complement(logit) - b * x + 1.0
+@partial(jax.jit, static_argnums=(0, 1))
+def _beta_fraction(count: int, degree: int, first: Array, second: Array, logit: Array, side: Array) -> Taylor:
+    """The fraction of DiDonato and Morris (1992, equation 40), which never subtracts x from 1; mirrored for side -1."""
+    p, q = Taylor.variables(count, degree, first, second)
+    a, b = p.where(side > 0, q), q.where(side > 0, p)
+    x = expit(side * logit)
+    gap = a * expit_complement(side * logit) - b * x + 1.0
 
     def terms(m: Array) -> tuple[Taylor, Taylor]:
         step = (a + (2 * m - 1)).reciprocal() * x
@@ -80,85 +82,98 @@ def _beta_fraction(degree: int, first: Array, second: Array, logit: Array) -> Ta
     return _log_fraction(a * gap / (a + 1.0), terms)
 
 
-def _differentiable(fraction: Callable[..., Taylor], shapes: int, slopes: tuple[Function, ...]) -> Function:
-    """The value of `fraction`, with derivatives in its first `shapes` arguments from the loop, and `slopes` after."""
+def _raised(orders: Powers, i: int, by: int) -> Powers:
+    return (*orders[:i], orders[i] + by, *orders[i + 1 :])
 
-    def raised(orders: tuple[int, ...], i: int, by: int) -> tuple[int, ...]:
-        return (*orders[:i], orders[i] + by, *orders[i + 1 :])
 
-    def mixed(slope: Function, orders: tuple[int, ...], *args: Array) -> Array:
+@dataclass(frozen=True)
+class _Fraction:
+    """The log of the continued fraction that divides a kernel to give a tail: a function of (*shapes, u, side)."""
+
+    evaluate: Callable[..., Taylor]
+    kernel_slope: Function  # The derivative of the log-kernel in u; the kernel is the density of u.
+    shapes: int
+    free_shapes: int
+
+    def __call__(self, *args: Array) -> Array:
+        return _derivative(self, (0,) * self.shapes)(*args)
+
+    def in_shapes(self, orders: Powers, *args: Array) -> Array:
+        # The value, score and Hessian ask for the same polynomial, so that they share one loop.
+        count = max([self.free_shapes] + [i + 1 for i, order in enumerate(orders) if order])
+        coefficients = self.evaluate(count, max(2, sum(orders)), *args).coefficients
+        return coefficients[orders[:count]] * math.prod(map(math.factorial, orders))
+
+    def in_shapes_and_u(self, orders: Powers, *args: Array) -> Array:
         if not any(orders):
-            return slope(*args)
+            return self.kernel_slope(*args[:-1]) - args[-1] * jnp.exp(self(*args))
         i = orders.index(max(orders))
-        lower = lambda shape: mixed(slope, raised(orders, i, -1), *args[:i], shape, *args[i + 1 :])
+        lower = lambda shape: self.in_shapes_and_u(_raised(orders, i, -1), *args[:i], shape, *args[i + 1 :])
         return jax.jvp(lower, (args[i],), (jnp.ones_like(args[i]),))[1]
 
-    @cache
-    def derivative(orders: tuple[int, ...]) -> Function:
-        def log_fraction(*args: Array) -> Array:
-            # The value, score and Hessian all ask for degree 2, so that they share one loop.
-            return fraction(max(2, sum(orders)), *args).coefficients[orders] * math.prod(map(math.factorial, orders))
 
-        in_shapes = [lambda *args, i=i: derivative(raised(orders, i, 1))(*args) for i in range(shapes)]
-        return with_partials(*in_shapes, *(partial(mixed, slope, orders) for slope in slopes))(log_fraction)
+@cache
+def _derivative(fraction: _Fraction, orders: Powers) -> Function:
+    """One derivative of `fraction` in its shapes, as a function that can be differentiated further."""
 
-    return derivative((0,) * shapes)
+    def log_fraction(*args: Array) -> Array:
+        return fraction.in_shapes(orders, *args)
 
-
-def _gamma_slope(a: Array, log_x: Array, side: Array) -> Array:
-    return a - jnp.exp(log_x) - side * jnp.exp(_log_gamma_fraction(a, log_x, side))
+    in_shapes = [lambda *args, i=i: _derivative(fraction, _raised(orders, i, 1))(*args) for i in range(len(orders))]
+    in_side = lambda *args: jnp.zeros_like(args[0])
+    return with_partials(*in_shapes, partial(fraction.in_shapes_and_u, orders), in_side)(log_fraction)
 
 
-def _beta_slope(a: Array, b: Array, logit: Array) -> Array:
-    return a * expit_complement(logit) - b * expit(logit) - jnp.exp(_log_beta_fraction(a, b, logit))
+def _tail(fraction: _Fraction, upper: bool, log_kernel: Array, is_lower: Array, *args: Array) -> Array:
+    """The wanted tail, from the one whose fraction converges quickly."""
+    direct, is_wanted = log_kernel - fraction(*args, jnp.where(is_lower, 1.0, -1.0)), is_lower != upper
+    return jnp.where(is_wanted, direct, log1mexp(jnp.where(is_wanted, -1.0, direct)))
 
 
-_log_gamma_fraction = _differentiable(_gamma_fraction, 1, (_gamma_slope, lambda a, log_x, side: jnp.zeros_like(a)))
-_log_beta_fraction = _differentiable(_beta_fraction, 2, (_beta_slope,))
+def _gamma_kernel_slope(a: Array, log_x: Array) -> Array:
+    return a - jnp.exp(log_x)
 
 
-def _itself_or_complement(is_wanted: Array, log_tail: Array) -> Array:
-    return jnp.where(is_wanted, log_tail, log1mexp(jnp.where(is_wanted, -1.0, log_tail)))
-
-
-def _log_gamma_tail(upper: bool, a: Array, log_x: Array) -> Array:
-    is_lower = jnp.exp(log_x) < a + 2
-    # log(xᵃ exp(-x) / Γ(a)), arranged so that nothing of size a log a cancels.
-    log_ratio = log_x - jnp.log(a)
-    kernel = a * (log_ratio - jnp.expm1(log_ratio)) + 0.5 * jnp.log(a) - LOG_SQRT_2PI - stirling_remainder(a)
-    log_tail = kernel - _log_gamma_fraction(a, log_x, jnp.where(is_lower, 1.0, -1.0))
-    return _itself_or_complement(is_lower != upper, log_tail)
-
-
-@smooth
-def _log_lower_gamma(a: Array, log_x: Array) -> Array:
-    return _log_gamma_tail(False, a, log_x)
-
-
-@smooth
-def _log_upper_gamma(a: Array, log_x: Array) -> Array:
-    return _log_gamma_tail(True, a, log_x)
-
-
-@smooth
-def _log_lower_beta(a: Array, b: Array, logit: Array) -> Array:
-    powers = (a * log_expit(logit) + scaled_log1p(b, a)) + (scaled_log1p(a, b) - b * softplus(logit))
-    remainders = stirling_remainder(a + b) - stirling_remainder(a) - stirling_remainder(b)
-    kernel = powers - 0.5 * jnp.log(1 / a + 1 / b) - LOG_SQRT_2PI + remainders  # log(xᵃ (1 - x)ᵇ / B(a, b))
-    is_lower = logit < jnp.log((a + 1) / (b + 1))
-    mirrored = (jnp.where(is_lower, own, other) for own, other in ((a, b), (b, a), (logit, -logit)))
-    return _itself_or_complement(is_lower, kernel - _log_beta_fraction(*mirrored))
+def _beta_kernel_slope(a: Array, b: Array, logit: Array) -> Array:
+    return a * expit_complement(logit) - b * expit(logit)
 
 
 def _as_floats(*args: Array | float) -> list[Array]:
-    return jnp.broadcast_arrays(*(jnp.asarray(arg, float) for arg in args))
+    return list(jnp.broadcast_arrays(*(jnp.asarray(arg, float) for arg in args)))
 
 
-def log_incomplete_gamma(a: Array | float, log_x: Array, *, upper: bool) -> Array:
-    """log P(a, x), or log Q(a, x) = log(1 - P(a, x)) if `upper`, from the log of x."""
-    return (_log_upper_gamma if upper else _log_lower_gamma)(*_as_floats(a, log_x))
+def log_incomplete_gamma(a: Array | float, log_x: Array, *, upper: bool, free_shapes: int = 1) -> Array:
+    """log P(a, x), or log Q(a, x) = log(1 - P(a, x)) if `upper`, from the log of x.
+
+    `free_shapes=0` is faster where no derivative in `a` will be taken; it does not change any result.
+    """
+
+    @smooth
+    def log_gamma_tail(a: Array, log_x: Array) -> Array:
+        # log(xᵃ exp(-x) / Γ(a)), arranged so that nothing of size a log a cancels.
+        log_ratio = log_x - jnp.log(a)
+        kernel = a * (log_ratio - jnp.expm1(log_ratio)) + 0.5 * jnp.log(a) - LOG_SQRT_2PI - stirling_remainder(a)
+        fraction = _Fraction(_gamma_fraction, _gamma_kernel_slope, 1, free_shapes)
+        return _tail(fraction, upper, kernel, jnp.exp(log_x) < a + 2, a, log_x)
+
+    return log_gamma_tail(*_as_floats(a, log_x))
 
 
-def log_incomplete_beta(a: Array | float, b: Array | float, logit: Array, *, upper: bool) -> Array:
-    """log Iₓ(a, b), or log(1 - Iₓ(a, b)) if `upper`, from the logit of x, which tells x from 1 however close."""
-    return _log_lower_beta(*(_as_floats(b, a, -logit) if upper else _as_floats(a, b, logit)))
+def log_incomplete_beta(
+    a: Array | float, b: Array | float, logit: Array, *, upper: bool, free_shapes: int = 2
+) -> Array:
+    """log Iₓ(a, b), or log(1 - Iₓ(a, b)) if `upper`, from the logit of x, which tells x from 1 however close.
+
+    `free_shapes=1` is faster where no derivative in `b` will be taken, and 0 where none in `a` either.
+    """
+
+    @smooth
+    def log_beta_tail(a: Array, b: Array, logit: Array) -> Array:
+        # log(xᵃ (1 - x)ᵇ / B(a, b)), by Stirling's formula with its remainders.
+        powers = (a * log_expit(logit) + scaled_log1p(b, a)) + (scaled_log1p(a, b) - b * softplus(logit))
+        remainders = stirling_remainder(a + b) - stirling_remainder(a) - stirling_remainder(b)
+        kernel = powers - 0.5 * jnp.log(1 / a + 1 / b) - LOG_SQRT_2PI + remainders
+        fraction = _Fraction(_beta_fraction, _beta_kernel_slope, 2, free_shapes)
+        return _tail(fraction, upper, kernel, logit < jnp.log((a + 1) / (b + 1)), a, b, logit)
+
+    return log_beta_tail(*_as_floats(a, b, logit))

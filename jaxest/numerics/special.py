@@ -84,7 +84,7 @@ def _rising_corrections(y: Array, k: Array, order: int) -> Array:
 def _rising_curvature(y: Array, k: Array) -> Array:
     z = _shifted(k)
     t, inverse = y * (1 / z), 1 / (z + y)
-    leading = t * inverse * (t - 0.5 * (1 / z + inverse)) + y * ((1 / k) ** 2 - (1 / z) ** 2)
+    leading = t * inverse * (t - 0.5 * (1 / z + inverse)) + y * (1 / k - 1 / z) * (1 / k + 1 / z)
     return leading + _rising_corrections(y, k, 2)
 
 

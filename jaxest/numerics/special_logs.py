@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -81,7 +82,8 @@ def log_weighted_sum_exp(weights: Array, x: Array) -> Array:
     top = jnp.where(jnp.isfinite(top), top, 0.0)
     # Only a term of weight zero can be that far above the top.
     excess = x - top[..., None]
-    return top + jnp.log(jnp.sum(weights * jnp.exp(jnp.where(excess > 700, 700.0, excess)), axis=-1))
+    total = jnp.sum(weights * jnp.exp(jnp.where(excess > 700, 700.0, excess)), axis=-1)
+    return jnp.where(total == 0, -jnp.inf, top + jnp.log(jnp.where(total == 0, 1.0, total)))
 
 
 @with_partials(lambda t: t * (1 / (1 + t)) ** 2)
@@ -130,13 +132,16 @@ def expm1_ratio(t: Array) -> Array:
     return jnp.where(is_small, series, jnp.expm1(away) / away)
 
 
-_NORMAL_FAR_TAIL = -20.0
+_NORMAL_FAR_TAIL = -6.0
 
 
-def _far_mills_ratio(z: Array) -> tuple[Array, Array]:
-    """x = -z, in the far lower tail, and the s in x Φ(-x) / φ(x) = 1 - s / x² (Abramowitz and Stegun 26.2.12)."""
-    x = -jnp.where(z < _NORMAL_FAR_TAIL, z, _NORMAL_FAR_TAIL)
-    return x, polynomial(-((1 / x) ** 2), [float(math.prod(range(1, 2 * j + 2, 2))) for j in range(10)])
+def _far_hazard_excess(z: Array) -> Array:
+    """φ(z) / Φ(z) + z far below zero: Laplace's fraction 1 / (x + 2 / (x + 3 / ...)) at x = -z, multiplied out."""
+    inverse = -1 / jnp.where(z < _NORMAL_FAR_TAIL, z, _NORMAL_FAR_TAIL)
+    top, bottom = [1.0], [1.0]  # Polynomials in 1 / x².
+    for k in range(22, 1, -1):
+        top, bottom = bottom, [a + k * b for a, b in zip_longest(bottom, [0.0, *top], fillvalue=0.0)]
+    return inverse * polynomial(inverse * inverse, top) / polynomial(inverse * inverse, bottom)
 
 
 def _smaller_normal_tail(z: Array) -> Array:
@@ -144,24 +149,20 @@ def _smaller_normal_tail(z: Array) -> Array:
 
 
 def _reversed_hazard_slope(z: Array) -> Array:
-    x, s = _far_mills_ratio(z)
     hazard = _normal_reversed_hazard(z)
-    return -hazard * jnp.where(z < _NORMAL_FAR_TAIL, s / (x - s / x), hazard + z)
+    return -hazard * jnp.where(z < _NORMAL_FAR_TAIL, _far_hazard_excess(z), hazard + z)
 
 
 @with_partials(_reversed_hazard_slope)
 def _normal_reversed_hazard(z: Array) -> Array:
-    x, s = _far_mills_ratio(z)
     tail = _smaller_normal_tail(z)
     near = jnp.exp(-0.5 * z * z - LOG_SQRT_2PI) / jnp.where(z > 0, 1 - tail, tail)
-    return jnp.where(z < _NORMAL_FAR_TAIL, x / (1 - s * (1 / x) ** 2), near)
+    return jnp.where(z < _NORMAL_FAR_TAIL, _far_hazard_excess(z) - z, near)
 
 
 @with_partials(_normal_reversed_hazard)
 def log_normal_cdf(z: Array) -> Array:
     """log Φ(z), with derivatives that stay accurate in both tails."""
-    x, s = _far_mills_ratio(z)
-    tail = _smaller_normal_tail(z)
-    is_far = z < _NORMAL_FAR_TAIL
-    lower = jnp.log(jnp.where(is_far, (1 - s * (1 / x) ** 2) * (1 / x), tail))
-    return jnp.where(z > 0, jnp.log1p(-tail), lower - jnp.where(is_far, 0.5 * z * z + LOG_SQRT_2PI, 0.0))
+    tail, is_far = _smaller_normal_tail(z), z < _NORMAL_FAR_TAIL
+    logged = jnp.log(jnp.where(is_far, _far_hazard_excess(z) - z, tail))
+    return jnp.where(z > 0, jnp.log1p(-tail), jnp.where(is_far, -0.5 * z * z - LOG_SQRT_2PI - logged, logged))

@@ -25,7 +25,7 @@ def with_partials(*partials: Function) -> Callable[[Function], Function]:
             return value, reduce(add, terms) if terms else jax.numpy.zeros_like(value)
 
         wrapped.defjvp(rule, symbolic_zeros=True)
-        return wrapped
+        return jax.jit(wrapped)  # Traced and differentiated once, however often it is called.
 
     return decorate
 
@@ -45,4 +45,4 @@ def smooth(function: Function) -> Function:
         return jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
 
     wrapped.defjvp(rule, symbolic_zeros=True)
-    return wrapped
+    return jax.jit(wrapped)

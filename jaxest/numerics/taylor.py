@@ -23,11 +23,11 @@ class Taylor:
     degree: int = field(metadata={"static": True})
 
     @classmethod
-    def variables(cls, degree: int, *values: Array) -> list[Taylor]:
-        """One independent variable at each of `values`."""
-        count = len(values)
-        unit = lambda i: tuple(int(i == j) for j in range(count))
-        return [cls({(0,) * count: x, unit(i): jnp.ones_like(x)}, degree) for i, x in enumerate(values)]
+    def variables(cls, count: int, degree: int, *values: Array) -> list[Taylor]:
+        """Independent variables at the first `count` of `values`, and constants at the rest."""
+        units = [tuple(int(i == j) for j in range(count)) for i in range(count)]
+        slopes = [{unit: jnp.ones_like(values[0])} for unit in units] + [{}] * (len(values) - count)
+        return [cls({(0,) * count: x} | slope, degree) for x, slope in zip(values, slopes, strict=True)]
 
     @property
     def _origin(self) -> Powers:
