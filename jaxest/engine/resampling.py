@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
@@ -80,6 +81,8 @@ def _draw(xp: ModuleType, keys: Any, first_word: int, n: int) -> Any:
     halves = n <= _MOST_ROWS_FOR_HALF_WORDS
     counters = xp.arange(first_word, first_word + ((n + 1) // 2 if halves else n), dtype=np.uint64)
     words = _split_mix(keys[:, None] + counters * _INCREMENT)
+    if xp is not np:
+        words = jax.lax.optimization_barrier(words)  # Or XLA mixes the bits again for each half.
     high, low = (words >> 32) * np.uint64(n), (words & _LOW_HALF) * np.uint64(n) >> 32
     if not halves:
         return ((high + low) >> 32).astype(np.uint32)

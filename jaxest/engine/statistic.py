@@ -139,8 +139,8 @@ class Statistic:
         return self._join(xp, self._call(columns))
 
     def _join(self, xp: ModuleType, output: Any) -> Any:
-        if hasattr(output, "_asdict"):
-            output = output._asdict()
+        if hasattr(output, "_fields"):  # A named tuple, as SciPy returns.
+            output = dict(zip(output._fields, output, strict=True))
         named = output if isinstance(output, Mapping) else {UNNAMED: output}
         if not named or any(value is None or xp.iscomplexobj(xp.asarray(value)) for value in named.values()):
             raise TypeError(f"The statistic returned {output!r}; return a real number, an array or a dict of them.")

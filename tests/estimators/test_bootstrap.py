@@ -228,3 +228,9 @@ def test_bad_statistics_and_methods_are_refused():
         result.interval(method="abc")
     with pytest.raises(ValueError, match="Pass se="):
         result.interval(method="studentized")
+
+
+def test_a_named_tuple_and_a_matrix_with_fixed_entries():
+    named = jx.bootstrap(stats.pearsonr, (SKEWED, Y), paired=True, resamples=99, seed=0).interval(0.8)
+    matrix = jx.bootstrap(lambda rows: jnp.corrcoef(rows.T), np.c_[SKEWED, Y], event_ndim=1, resamples=99, seed=0)
+    np.testing.assert_allclose(np.array(matrix.interval(0.8))[:, 0].T, [(1, 1), named["statistic"]])
