@@ -19,6 +19,8 @@ from jaxest.numerics.special_rules import smooth
 
 Resolve = Callable[[Any], Family]
 
+_REJECTION_ROUNDS = 40
+
 
 class Composite(Family):
     """A family that looks up those of its parts with `resolve`."""
@@ -182,9 +184,11 @@ class Truncated(Wrapper, Univariate):
         ordered = [] if self.low is None or self.high is None else [self.low < self.high]
         return ordered + self.base.argument_conditions()
 
+    def _ends(self) -> tuple[Any, Any]:
+        return -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+
     def interior(self, y: Array) -> Array:
-        low, high = (bound if end is None else end for end, bound in ((self.low, -jnp.inf), (self.high, jnp.inf)))
-        return _point_between(jnp.asarray(low), jnp.asarray(high))
+        return _point_between(*self._ends())
 
     def log_density(self, y: Array) -> Array:
         if not self.has_tails:
@@ -199,7 +203,31 @@ class Truncated(Wrapper, Univariate):
         return part - self._log_mass(self.low, self.high)
 
     def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
-        return Family.draw(self, rng, shape)
+        if not self.has_tails:
+            return Family.draw(self, rng, shape)
+        low, high = (np.asarray(end) for end in self._ends())
+        y = np.full(shape, np.nan)
+        for _ in range(_REJECTION_ROUNDS):
+            proposal = self.base.draw(rng, shape)
+            y = np.where(np.isnan(y) & (proposal >= low) & (proposal <= high), proposal, y)
+            if not np.isnan(y).any():
+                return y
+        # Little of the base is left, and NumPyro's inversion would overflow: invert the log-survival function.
+        target = -rng.standard_exponential(shape)
+        inverted = _first_float_where(lambda x: np.asarray(self.log_tail(jnp.asarray(x), upper=True)) <= target, shape)
+        return np.where(np.isnan(y), inverted, y)
+
+
+def _first_float_where(holds: Callable[[np.ndarray], np.ndarray], shape: Shape) -> np.ndarray:
+    """Where a condition turns true for good, by bisection on the ranks of the floats, so that units do not matter."""
+    as_float = lambda rank: np.copysign(np.abs(rank).view(float), rank)
+    high = np.full(shape, np.inf).view(np.int64)
+    low = -high
+    for _ in range(64):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        is_past = holds(as_float(middle))
+        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+    return as_float(high)
 
 
 @smooth

@@ -7,7 +7,7 @@ from jax.scipy.special import xlog1py, xlogy
 from numpy.random import Generator
 from numpyro.distributions import constraints
 
-from jaxest.distributions.family import Family, Mean, Shape, Univariate
+from jaxest.distributions.family import Chances, Family, Mean, Shape, Univariate
 from jaxest.distributions.summaries import logit, positive_or, proportion
 from jaxest.numerics.incomplete import log_incomplete_beta, log_incomplete_gamma
 from jaxest.numerics.special import log_rising_ratio
@@ -38,15 +38,8 @@ class Poisson(Univariate):
         return rng.poisson(self.concrete()[0], shape)
 
 
-class Trials(Univariate):
-    """Families made of independent trials, whose chance of success is given as `probs` or as `logits`."""
-
-    is_log_concave = True
-
-    def __init__(self, d: object) -> None:
-        super().__init__(d)
-        self.has_logits = "logits" in self._declared_constraints()
-        self.arguments = ("logits" if self.has_logits else "probs",)
+class Trials(Chances, Univariate):
+    """Families made of independent trials that succeed or fail."""
 
     def log_chance(self, successes: Array | float, failures: Array | float) -> Array:
         """The log-probability of one sequence of trials."""

@@ -99,6 +99,17 @@ class Family:
         return [np.asarray(getattr(self.d, name), float) for name in names or self.arguments]
 
 
+class Chances(Family):
+    """A family that NumPyro spells both with `probs` and with `logits`."""
+
+    is_log_concave = True
+
+    def __init__(self, d: Any) -> None:
+        super().__init__(d)
+        self.has_logits = "logits" in self._declared_constraints()
+        self.arguments = ("logits" if self.has_logits else "probs",)
+
+
 class Univariate(Family):
     """A scalar family whose tails are known on the inside of its support, which is a range."""
 

@@ -8,20 +8,13 @@ from jax.scipy.special import xlogy
 from numpy.random import Generator
 
 from jaxest.distributions.conditions import all_over
-from jaxest.distributions.family import Family, Mean, Shape, Univariate
+from jaxest.distributions.family import Chances, Family, Mean, Shape, Univariate
 from jaxest.distributions.summaries import positive_or
 from jaxest.numerics.special_logs import LOG_SQRT_2PI, log_weighted_sum_exp
 
 
-class Categories(Family):
-    """Families whose chances of several categories are given as `probs` or as `logits`."""
-
-    is_log_concave = True
-
-    def __init__(self, d: object) -> None:
-        super().__init__(d)
-        self.has_logits = "logits" in self._declared_constraints()
-        self.arguments = ("logits" if self.has_logits else "probs",)
+class Categories(Chances):
+    """Families made of independent trials that each fall in one of several categories."""
 
     def _log_probs(self) -> Array:
         (logits,) = self.floats("logits")

@@ -190,8 +190,9 @@ class StudentT(LocationScale):
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
         centre, sd = mean_and_sd(y, mean)
         deviation = positive_or(mean(jnp.abs(y - centre)), sd)
-        # Geary's ratio falls from √(2/π) almost linearly in 1 / df, and the mean deviation rises likewise.
-        heaviness = jnp.clip(2.8 * (math.sqrt(2 / math.pi) - deviation / sd), 0.03, 1.0)
+        # As 1 / df rises, Geary's ratio falls from √(2/π) and the mean deviation grows; the constants fit df 1 to 10.
+        shortfall = jnp.maximum(math.sqrt(2 / math.pi) - deviation / sd, 0.005)
+        heaviness = 1.5 * shortfall**0.72
         df = 1 / heaviness
         return df, *reweighted(y, mean, centre, deviation / (0.8 + 0.9 * heaviness), df, steps=2)
 

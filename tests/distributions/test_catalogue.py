@@ -105,6 +105,11 @@ def test_draws_follow_the_distribution_and_starts_are_near_it_and_feasible_for_c
         assert np.all(np.isfinite(start) & ~(start <= low) & ~(start >= high)), argument
 
 
+def test_draws_from_a_truncation_far_in_the_tail():
+    y = catalogue.draw(dist.TruncatedNormal(-40.0, 1.0, low=0.0), np.random.default_rng(0), (2_000,))
+    assert stats.kstest(y, stats.truncnorm(40, np.inf, -40).cdf).pvalue > 1e-3
+
+
 def test_the_cauchy_start_ignores_a_wild_value():
     y = np.append(stats.cauchy.ppf(np.linspace(0.01, 0.99, 99), 5), 1e6)
     assert starts(dist.Cauchy(), y)[0]["loc"] == pytest.approx(5, abs=0.5)
