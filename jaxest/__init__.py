@@ -13,10 +13,14 @@ from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval
 from jaxest.inference.pooling import pool, pooled_sd
 from jaxest.model.data import Data
+from jaxest.model.model import Model
+from jaxest.model.param import Param
 
 __all__ = [
     "Data",
     "Interval",
+    "Model",
+    "Param",
     "Status",
     "bootstrap",
     "compare",

@@ -1,0 +1,38 @@
+"""Users' functions, which take parameters and covariates by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+
+class ByName:
+    """A function that is called with those of the available values that it names."""
+
+    def __init__(self, function: Callable[..., Any], role: str) -> None:
+        if not callable(function):
+            raise TypeError(f"{role}={function!r} must be a function that takes parameters and covariates by name.")
+        self.function, self.role = function, role
+        arguments = inspect.signature(function).parameters.values()
+        named = [
+            argument for argument in arguments if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+        ]
+        self.names = tuple(argument.name for argument in named)
+        self.required = tuple(argument.name for argument in named if argument.default is argument.empty)
+        self.takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        if missing := [name for name in self.required if name not in values]:
+            raise ValueError(
+                f"{self.role} takes {missing[0]!r}, which is not among {', '.join(map(repr, values))}. "
+                "Declare it as a parameter, or give it in jx.Data(..., covariates=) or shared=."
+            )
+        chosen = {name: value for name, value in values.items() if self.takes_all or name in self.names}
+        try:
+            return self.function(**chosen)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError(
+                f"{self.role} uses NumPy, SciPy, math or a Python `if` on a parameter or on the data, which JAX cannot "
+                "differentiate. Write it with jax.numpy and jax.scipy, and jnp.where in place of `if`."
+            ) from error

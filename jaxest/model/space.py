@@ -1,0 +1,163 @@
+"""The solver's coordinates: one flat vector θ for the parameters that are estimated."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import logit
+from numpyro.distributions import biject_to
+
+from jaxest.distributions.conditions import comparisons
+from jaxest.model.param import Param
+
+
+def to_natural(param: Param, free: Any) -> Array:
+    """Map unconstrained values into a parameter's range."""
+    if not param.is_interval:
+        return biject_to(param.constraint)(free)
+    # NumPyro clips its interval transforms, which flattens the likelihood near their ends.
+    low, high = param.ends
+    has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+    if has_low and has_high:
+        return low + (high - low) * jax.lax.logistic(free)
+    return low + jnp.exp(free) if has_low else high - jnp.exp(free) if has_high else free
+
+
+def to_free(param: Param, value: Any) -> Array:
+    """Invert `to_natural`."""
+    if not param.is_interval:
+        return biject_to(param.constraint).inv(value)
+    low, high = param.ends
+    has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+    if has_low and has_high:
+        return logit((value - low) / (high - low))
+    return jnp.log(value - low) if has_low else jnp.log(high - value) if has_high else value
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The continuous parameters that are not held fixed, laid end to end.
+
+    Attributes
+    ----------
+    params
+        Those parameters.
+    reparameterize
+        Whether θ is unconstrained. Otherwise it holds the natural values of parameters that range over intervals.
+    """
+
+    params: Mapping[str, Param]
+    reparameterize: bool = True
+
+    def _is_mapped(self, param: Param) -> bool:
+        return self.reparameterize or not param.is_interval
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter's coordinates; a simplex, for one, has fewer than it has entries."""
+        return {
+            name: param.shape if param.is_interval else tuple(biject_to(param.constraint).inverse_shape(param.shape))
+            for name, param in self.params.items()
+        }
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where each parameter's coordinates lie in θ."""
+        stops = np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int).tolist()
+        return dict(zip(self.params, map(slice, [0, *stops], stops), strict=False))
+
+    @cached_property
+    def size(self) -> int:
+        """The length of θ."""
+        return sum(map(math.prod, self.shapes.values()))
+
+    @cached_property
+    def is_curved(self) -> np.ndarray:
+        """Which coordinates are logs, logits or the like: free of units, and with an edge at each infinity."""
+        is_curved = np.zeros(self.size, bool)
+        for name, param in self.params.items():
+            has_end = any(np.isfinite(end).all() for end in param.ends)
+            is_curved[self.slices[name]] = self._is_mapped(param) and (has_end or not param.is_interval)
+            if type(param.constraint).__name__ == "_OrderedVector":
+                is_curved[self.slices[name].start] = False
+        return is_curved
+
+    def constrain(self, theta: Any) -> dict[str, Array]:
+        """Return the parameters at one θ, in JAX."""
+        free = {name: theta[where].reshape(self.shapes[name]) for name, where in self.slices.items()}
+        return {
+            name: to_natural(p, free[name]) if self._is_mapped(p) else free[name] for name, p in self.params.items()
+        }
+
+    def unconstrain(self, params: Mapping[str, Any]) -> Array:
+        """Return θ for one set of parameters, in JAX."""
+        parts = [to_free(p, params[name]) if self._is_mapped(p) else params[name] for name, p in self.params.items()]
+        return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, parts)])
+
+    def conditions(self, params: Mapping[str, Any]) -> list[Array]:
+        """Return the constraints that θ does not meet by construction."""
+        unmapped = {name: param for name, param in self.params.items() if not self._is_mapped(param)}
+        return [jnp.all(c) for name, param in unmapped.items() for c in comparisons(param.constraint, params[name])]
+
+    def natural(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the parameters for each row of ``theta``, in NumPy; an infinite coordinate gives the edge."""
+        return {name: self._natural(name, theta[:, where])[0] for name, where in self.slices.items()}
+
+    def free(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Return the coordinates of one parameter for each of its ``values``, in NumPy; NaN outside its range."""
+        param = self.params[name]
+        if not param.is_interval:
+            return np.asarray(jax.vmap(lambda value: to_free(param, value))(values)).reshape(len(values), -1)
+        low, high = param.ends
+        if self.reparameterize:
+            with np.errstate(all="ignore"):
+                above = np.log(values - low) if np.isfinite(low).all() else None
+                below = np.log(high - values) if np.isfinite(high).all() else None
+                values = (
+                    values if above is below else below if above is None else above - (0 if below is None else below)
+                )
+        return values.reshape(len(values), -1)
+
+    def natural_covariance(self, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """Carry a covariance of θ over to the parameters' entries, in order, by the delta method."""
+        slopes = [self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items()]
+        if all(param.is_interval for param in self.params.values()):
+            slope = np.concatenate([np.zeros((len(theta), 0)), *slopes], axis=1)
+            return covariance * slope[:, :, None] * slope[:, None, :]
+        jacobian, row = np.zeros((len(theta), sum(param.size for param in self.params.values()), self.size)), 0
+        for (name, param), slope in zip(self.params.items(), slopes, strict=True):
+            block = slope[:, :, None] * np.eye(param.size) if param.is_interval else slope
+            jacobian[:, row : row + param.size, self.slices[name]], row = block, row + param.size
+        return jacobian @ covariance @ jacobian.swapaxes(1, 2)
+
+    def _natural(self, name: str, free: np.ndarray, slope: bool = False) -> tuple[np.ndarray, Any]:
+        """One parameter's values; and their derivatives, entry by entry for an interval and a Jacobian otherwise."""
+        param, count = self.params[name], len(free)
+        if not param.is_interval:
+            transform = lambda t: to_natural(param, t.reshape(self.shapes[name]))
+            free = np.clip(free, -1e300, 1e300)
+            jacobian = (
+                np.asarray(jax.vmap(jax.jacfwd(transform))(free)).reshape(count, param.size, -1) if slope else None
+            )
+            return np.array(jax.vmap(transform)(free)), jacobian
+        (low, high), free = param.ends, free.reshape(count, *param.shape)
+        has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+        with np.errstate(all="ignore"):
+            if not self.reparameterize or not (has_low or has_high):
+                value, rate = free.copy(), np.ones_like(free)
+            elif has_low and has_high:
+                share, rest = 1 / (1 + np.exp(-free)), 1 / (1 + np.exp(free))
+                value, rate = (
+                    np.where(free > 0, high - (high - low) * rest, low + (high - low) * share),
+                    (high - low) * share * rest,
+                )
+            else:
+                rate = np.exp(free) if has_low else -np.exp(free)
+                value = (low if has_low else high) + rate
+        return value, rate.reshape(count, -1)
