@@ -12,9 +12,11 @@ from jaxest.inference import closed_forms as intervals
 from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval
 from jaxest.inference.pooling import pool, pooled_sd
+from jaxest.model import censoring
 from jaxest.model.data import Data
 from jaxest.model.model import Model
 from jaxest.model.param import Param
+from jaxest.model.simulation import simulate
 
 __all__ = [
     "Data",
@@ -23,10 +25,12 @@ __all__ = [
     "Param",
     "Status",
     "bootstrap",
+    "censoring",
     "compare",
     "ecdf",
     "intervals",
     "jackknife",
     "pool",
     "pooled_sd",
+    "simulate",
 ]

@@ -1,0 +1,236 @@
+"""Simulate whole datasets from a model: with covariates, truncation and censoring."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxest.distributions import catalogue
+from jaxest.distributions.conditions import describe
+from jaxest.model import sampling
+from jaxest.model.arrays import first_rows
+from jaxest.model.binding import as_model, bind, covariate_names
+from jaxest.model.censoring import Scheme
+from jaxest.model.data import Data
+from jaxest.model.datasets import HIGH, INTERVAL, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Datasets, Y, as_datasets
+from jaxest.model.model import Model
+
+CENSORING_COLUMNS = (RIGHT, LEFT, INTERVAL, UPPER)
+
+
+def simulate(
+    model: Any,
+    params: Mapping[str, Any],
+    n: int,
+    *,
+    datasets: int | Sequence[int] = (),
+    covariates: Mapping[str, Any] | None = None,
+    shared: Mapping[str, Any] | None = None,
+    censoring: Scheme | None = None,
+    truncation: tuple[Any, Any] | None = None,
+    seed: int | None = None,
+) -> np.ndarray | Data:
+    """Draw one dataset or a batch from a model.
+
+    Parameters
+    ----------
+    model : Model or NumPyro distribution class
+        A plain log-density needs ``sample=``, or a ``support=`` on which to invert it numerically.
+    params : dict
+        Every parameter's value, with its own shape or ``(*datasets, *shape)``.
+    n : int
+        The number of observations in each dataset.
+    datasets : int or tuple of int, optional
+        The shape of the batch.
+    covariates, shared, truncation
+        As for `Data`. All ``n`` observations lie inside the truncation range.
+    censoring : optional
+        A scheme from ``jx.censoring``.
+    seed : int, optional
+
+    Returns
+    -------
+    numpy.ndarray or Data
+        What `fit` takes: an array of shape ``(*datasets, n, *event_shape)`` if there is nothing else to say.
+
+    Examples
+    --------
+    >>> y = jx.simulate(dist.Gamma, {"concentration": 2.0, "rate": 1.0}, 30, datasets=1_000, seed=0)
+    >>> data = jx.simulate(dist.Exponential, {"rate": 0.01}, 20, censoring=jx.censoring.Fixed(right=100), seed=0)
+    """
+    batch_shape = tuple(datasets) if isinstance(datasets, Sequence) else (datasets,)
+    for size in batch_shape:
+        check_count("datasets", size)
+    model, design = design_for(model, params, n, batch_shape, covariates, shared, truncation)
+    values = checked_values(model, params, batch_shape, "params")
+    return as_data(redraw(model, values, design, np.random.default_rng(seed_sequence(seed)), censoring))
+
+
+def redraw(
+    model: Model,
+    params: Mapping[str, np.ndarray],
+    design: Datasets,
+    rng: np.random.Generator,
+    censoring: Scheme | None = None,
+) -> Datasets:
+    """Return ``design`` with a new response in each row, and with its covariates, truncation and weights.
+
+    ``params`` holds every parameter, with shape ``(design.count or 1, *shape)``. The design's own censoring is
+    removed. Use `one_row_each` first if weights are frequencies.
+    """
+    check_scheme(censoring, model)
+    kept = {name: column for name, column in design.columns.items() if name not in (Y, *CENSORING_COLUMNS)}
+    if design.offsets is None:
+        shape, grid = (design.count, design.columns[Y].shape[1]), kept
+        values = {name: value[:, None] for name, value in params.items()}
+    else:
+        shape, grid = (1, len(design.columns[Y])), {name: column[None] for name, column in kept.items()}
+        spread = lambda value: value if len(value) == 1 else np.repeat(value, design.lengths, axis=0)
+        values = {name: spread(value)[None] for name, value in params.items()}
+    grid = grid | {name: array[None] for name, array in design.shared.items()}
+    values |= {name: grid[name] for name in covariate_names(design)}
+    y = sampling.draw(model, values, shape, rng, grid.get(LOW), grid.get(HIGH))
+    if design.offsets is None:
+        recorded = {Y: y} if censoring is None else censoring.record(y, rng)
+    elif censoring is None:
+        recorded = {Y: y[0]}
+    else:
+        parts = [censoring.record(part, rng) for part in np.split(y, design.offsets[1:], axis=1) if part.size]
+        recorded = {key: np.concatenate([part[key][0] for part in parts]) for key in parts[0]}
+    return replace(design, columns=_inside_truncation(recorded, kept) | kept, origin=None, positions=None)
+
+
+def _inside_truncation(recorded: dict[str, np.ndarray], design: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A censored value is still known to lie in the truncation range, however early it was censored."""
+    if len(recorded) == 1 or not (LOW in design or HIGH in design):
+        return recorded
+    ends = design.get(LOW, -np.inf), design.get(HIGH, np.inf)
+    return {key: np.clip(column, *ends) if key in (Y, UPPER) else column for key, column in recorded.items()}
+
+
+def one_row_each(datasets: Datasets) -> Datasets:
+    """Return the datasets with each row repeated as often as its weight says, and no weights."""
+    if WEIGHTS not in datasets.columns:
+        return datasets
+    weights = np.asarray(datasets.columns[WEIGHTS], float).ravel()
+    if (is_odd := ~((weights >= 0) & (weights % 1 == 0))).any():
+        raise ValueError(
+            f"The weight {weights[is_odd][0]:g} is not a frequency, so the number of observations to draw is unknown. "
+            "Use whole numbers as weights."
+        )
+    rows, lengths = np.repeat(np.arange(len(weights)), weights.astype(int)), datasets.n_obs.astype(int)
+    axes = 2 if datasets.offsets is None else 1
+    columns = {key: column.reshape(-1, *column.shape[axes:])[rows] for key, column in datasets.columns.items()}
+    columns |= {name: array[rows % len(array)] for name, array in datasets.shared.items()}
+    del columns[WEIGHTS]
+    offsets = None if (lengths == lengths[0]).all() else first_rows(lengths)
+    if offsets is None:
+        columns = {key: column.reshape(len(lengths), lengths[0], *column.shape[1:]) for key, column in columns.items()}
+    return replace(datasets, columns=columns, shared={}, lengths=lengths, offsets=offsets, origin=None, positions=None)
+
+
+def as_data(datasets: Datasets) -> Any:
+    """Return rectangular datasets as a user would write them: a bare array, or a `Data`."""
+    columns = {key: c.reshape(datasets.batch_shape + c.shape[1:]) for key, c in datasets.columns.items()}
+    y = columns[Y]
+    if len(columns) == 1 and not datasets.shared and y.shape[1:] != (1,):
+        return y
+    options: dict[str, Any] = {
+        "covariates": {name: columns[name] for name in covariate_names(datasets) if name in columns},
+        "shared": datasets.shared,
+        "weights": columns.get(WEIGHTS),
+        "truncation": (columns.get(LOW), columns.get(HIGH)),
+    }
+    if UPPER not in columns:
+        return Data(y, right_censored=columns.get(RIGHT), left_censored=columns.get(LEFT), **options)
+    lower, upper = (
+        np.where(columns.get(LEFT, False), -np.inf, y),
+        np.where(columns.get(RIGHT, False), np.inf, columns[UPPER]),
+    )
+    return Data.intervals(lower, upper, **options)
+
+
+def design_for(
+    model: Any,
+    params: Mapping[str, Any],
+    n: int,
+    batch_shape: tuple[int, ...] = (),
+    covariates: Any = None,
+    shared: Any = None,
+    truncation: Any = None,
+) -> tuple[Model, Datasets]:
+    """Return the `Model`, and datasets that hold all but the response. ``params`` give a NumPyro class its sizes."""
+    check_count("n", n)
+    if not isinstance(params, Mapping):
+        raise TypeError(f"The parameters must be a dict of values by name, such as {{'rate': 2.0}}, not {params!r}.")
+    event_shape, categories = (
+        _sizes(model, params) if catalogue.is_family(model) else (as_model(model).event_shape, None)
+    )
+    blank = np.broadcast_to(0.0, (*batch_shape, n, *event_shape))
+    design = as_datasets(Data(blank, covariates, shared, truncation=truncation), len(event_shape))
+    for name, column in (design.columns | design.shared).items():
+        if name != Y and (np.isnan(column) if name in (LOW, HIGH) else ~np.isfinite(column)).any():
+            raise ValueError(
+                f"{'truncation' if name in (LOW, HIGH) else name} has a missing or infinite value. Fill it in."
+            )
+    return bind(as_model(model, event_shape, categories, covariate_names(design)), design)
+
+
+def _sizes(family: Any, params: Mapping[str, Any]) -> tuple[tuple[int, ...], int | None]:
+    """Return the event shape and the number of categories, from the length of a vector parameter."""
+    vectors = [name for name, constraint in catalogue.signature(family).items() if constraint.event_dim]
+    if not vectors:
+        return (), None
+    if not np.ndim(params.get(vectors[0], 0)):
+        raise ValueError(f"{family.__name__} needs an array for {vectors[0]!r}, which sets its size.")
+    size, ndim = np.shape(params[vectors[0]])[-1], catalogue.event_ndim(family)
+    return (size,) * ndim, None if ndim else size + (vectors[0] == "cutpoints")
+
+
+def checked_values(
+    model: Model, params: Mapping[str, Any], batch_shape: tuple[int, ...], argument: str
+) -> dict[str, np.ndarray]:
+    """Return every parameter with shape ``(datasets or 1, *shape)``, having checked its name, shape and range."""
+    if params.keys() != model.params.keys():
+        raise ValueError(
+            f"{argument} names {list(params)}, but the model's parameters are {list(model.params)}. Give each."
+        )
+    values = {}
+    for name, param in model.params.items():
+        value = np.asarray(params[name], float)
+        if value.shape not in (param.shape, batch_shape + param.shape):
+            per_dataset = f", or {batch_shape + param.shape} for one value per dataset" if batch_shape else ""
+            raise ValueError(f"{argument}[{name!r}] has shape {value.shape}; it must have {param.shape}{per_dataset}.")
+        value = value.reshape(1 if value.shape == param.shape else math.prod(batch_shape), *param.shape)
+        is_inside = np.reshape(param.constraint(value), (len(value), -1)) & np.isfinite(value).reshape(
+            len(value), -1
+        ).all(1, keepdims=True)
+        if not is_inside.all():
+            outside = value[np.argmin(is_inside.all(axis=1))].tolist()
+            raise ValueError(f"{argument}[{name!r}]={outside} is out of range: it takes {describe(param.constraint)}.")
+        values[name] = value
+    return values
+
+
+def check_count(argument: str, value: Any, least: int = 1) -> None:
+    """Raise unless ``value`` is a whole number that is large enough."""
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{argument}={value!r} must be a whole number, {least} or more.")
+
+
+def check_scheme(censoring: Any, model: Model) -> None:
+    """Raise unless ``censoring`` is None or a scheme that applies to the model."""
+    if not isinstance(censoring, Scheme | None):
+        raise TypeError(f"censoring={censoring!r} must be a scheme, such as jx.censoring.Fixed(right=100).")
+    if censoring is not None and model.event_shape:
+        raise ValueError(f"Censoring needs scalar observations, but the model's have shape {model.event_shape}.")
+
+
+def seed_sequence(seed: Any) -> np.random.SeedSequence:
+    """Return the root of the random streams for a user's ``seed``."""
+    if not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
+        raise ValueError(f"seed={seed!r} must be a whole number, 0 or more, or None for a fresh one.")
+    return np.random.SeedSequence(seed)
