@@ -1,0 +1,95 @@
+"""Functions of the parameters, about which inference is wanted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxest.engine.traced import Traced
+from jaxest.model.functions import ByName
+
+_MAX_BLOCK = 1024
+_BLOCK_ENTRIES = 1 << 20
+
+
+@partial(jax.tree_util.register_dataclass, data_fields=["constants"], meta_fields=["traced", "names", "shape"])
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A user's function as it was when given: later changes to what it closes over do not reach it.
+
+    It is a pytree whose structure depends only on what is computed, so a re-made lambda compiles nothing.
+
+    Attributes
+    ----------
+    names
+        The parameters that it takes.
+    shape
+        The shape of its value.
+    """
+
+    traced: Traced
+    constants: list[Any]
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        function: Callable[..., Any],
+        shapes: Mapping[str, tuple[int, ...]],
+        through: Mapping[str, Target] | None = None,
+    ) -> Target:
+        """Trace a function of parameters with these ``shapes``, or of the targets ``through`` of such parameters."""
+        by_name, available = ByName(function, name), list(through or shapes)
+        taken = [key for key in available if by_name.takes_all or key in by_name.names]
+        if not taken or set(by_name.required) - set(taken):
+            raise ValueError(f"{name}= takes {list(by_name.names)}, but the parameters are {available}; use those.")
+        names = tuple(key for key in shapes if any(key in (through[t].names if through else [t]) for t in taken))
+
+        def evaluate(*values: Array) -> Array:
+            params = dict(zip(names, values, strict=True))
+            return jnp.asarray(by_name({key: through[key](params) if through else params[key] for key in taken}), float)
+
+        traced, constants = Traced.of(evaluate, *(np.zeros(shapes[key]) for key in names))
+        copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
+        return cls(traced, copies, names, traced.jaxpr.outvars[0].aval.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of entries in its value."""
+        return math.prod(self.shape)
+
+    def __call__(self, params: Mapping[str, Any]) -> Array:
+        return self.traced(self.constants, *(jnp.asarray(params[name], float) for name in self.names))[0]
+
+    def linearise(self, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return values ``(count, size)`` and slopes ``(count, size, entries of names)`` for a flat batch."""
+        points = {name: np.asarray(params[name], float) for name in self.names}
+        count, width = len(points[self.names[0]]), sum(math.prod(value.shape[1:]) for value in points.values())
+        # One block size for each function, so that a new batch size compiles nothing.
+        work = width * max(self.size, width, *(np.size(c) for c in self.constants))
+        block = int(np.clip(_BLOCK_ENTRIES // work, 1, _MAX_BLOCK))
+        values, slopes = np.empty((count, self.size)), np.empty((count, self.size, width))
+        for start in range(0, count, block):
+            rows = np.minimum(np.arange(start, start + block), count - 1)
+            found = _linearise(self, {name: value[rows] for name, value in points.items()})
+            for whole, part in zip((values, slopes), found, strict=True):
+                whole[start : start + block] = np.asarray(part)[: count - start]
+        return values, slopes
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0))
+def _linearise(target: Target, params: dict[str, Array]) -> tuple[Array, Array]:
+    # One parameter at a time, or an infinite slope in one would make the others' NaN.
+    slope = lambda name: jax.jacfwd(lambda value: target({**params, name: value}))(params[name])
+    return target(params).ravel(), jnp.hstack([slope(name).reshape(target.size, -1) for name in target.names])
