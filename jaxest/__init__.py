@@ -9,14 +9,18 @@ from jaxest.estimators.bootstrap import bootstrap
 from jaxest.estimators.comparison import compare
 from jaxest.estimators.jackknife import jackknife
 from jaxest.inference import closed_forms as intervals
+from jaxest.inference.bounds import cramer_rao, information
 from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval
+from jaxest.inference.model_check import check_model
 from jaxest.inference.pooling import pool, pooled_sd
 from jaxest.model import censoring
 from jaxest.model.data import Data
 from jaxest.model.model import Model
 from jaxest.model.param import Param
 from jaxest.model.simulation import simulate
+from jaxest.studies.exact import exact_study
+from jaxest.studies.simulated import study
 
 __all__ = [
     "Data",
@@ -26,11 +30,16 @@ __all__ = [
     "Status",
     "bootstrap",
     "censoring",
+    "check_model",
     "compare",
+    "cramer_rao",
     "ecdf",
+    "exact_study",
+    "information",
     "intervals",
     "jackknife",
     "pool",
     "pooled_sd",
     "simulate",
+    "study",
 ]

@@ -40,15 +40,17 @@ class Outcomes(NamedTuple):
         These sum to one, and are differentiable in the parameters.
     mass
         The total probability found, before it was scaled to one.
-    ends, is_abrupt
-        Where the mass of uncensored values ends, and whether it stops there rather than fading; NaN if simulated.
+    ends
+        The least and the greatest uncensored value that has mass worth counting; NaN if simulated.
+    is_remote
+        Which outcomes lie at the far end of a tail.
     """
 
     rows: dict[str, Array]
     probabilities: Array
     mass: Array
     ends: Array
-    is_abrupt: Array
+    is_remote: Array
 
     @property
     def is_complete(self) -> Array:
@@ -56,8 +58,13 @@ class Outcomes(NamedTuple):
         return jnp.abs(self.mass - 1) < TOLERANCE
 
     def mean(self, values: Array) -> Array:
-        """Return the expectation of values with one leading entry per outcome; NaN unless `is_complete`."""
-        return jnp.tensordot(self.probabilities, values, 1) * jnp.where(self.is_complete, 1.0, jnp.nan)
+        """Return the expectation of values with one leading entry per outcome; NaN unless it `is_settled`."""
+        return jnp.tensordot(self.probabilities, values, 1) * jnp.where(self.is_settled(values), 1.0, jnp.nan)
+
+    def is_settled(self, values: Array) -> Array:
+        """Return whether the outcomes are complete, and the expectation of the values converges within them."""
+        remote, whole = (jnp.tensordot(self.probabilities * mask, jnp.abs(values), 1) for mask in (self.is_remote, 1))
+        return self.is_complete & (remote <= TOLERANCE * whole)
 
 
 def method_of(model: Model, values: Row) -> str:
@@ -114,7 +121,8 @@ def outcomes(model: Model, params: Row, design: Row, resolution: int = 1, seed: 
     likeliest = jnp.argmax(jnp.where(is_possible, chances + jnp.log(stop_gradient(weights)), -jnp.inf))
     rows = {name: jnp.where(is_possible, column, column[likeliest]) for name, column in rows.items()}
     shares = jnp.where(is_possible, weights, 0.0) * jnp.exp(loglik(params, rows))
-    return Outcomes(rows, shares / shares.sum(), shares.sum(), rule.ends, rule.is_abrupt)
+    is_remote = jnp.pad(rule.is_remote, (0, len(weights) - len(rule.nodes)))
+    return Outcomes(rows, shares / shares.sum(), shares.sum(), rule.ends, is_remote)
 
 
 def _hints(model: Model, values: Row) -> Array:
@@ -126,7 +134,7 @@ def _hints(model: Model, values: Row) -> Array:
 def _whole_numbers(log_mass: Callable[[Array], Array], low: Any, high: Any, hints: Array, terms: int) -> Rule:
     if np.isscalar(low) and np.isscalar(high) and high - low < terms:  # type: ignore[operator]
         nodes = jnp.arange(low, high + 1, dtype=float)  # type: ignore[operator]
-        return Rule(nodes, jnp.ones_like(nodes), jnp.array([low, high]), jnp.ones(2, bool))
+        return Rule(nodes, jnp.ones_like(nodes), jnp.array([low, high]), jnp.zeros(len(nodes), bool))
     return summation_rule(log_mass, *stop_gradient(jnp.array([low, high], float)), hints, terms)
 
 
@@ -163,4 +171,4 @@ def _simulated(model: Model, params: Row, design: Row, draws: int, seed: Any) ->
     y = jnp.asarray(jax.vmap(draw)(jax.random.split(jax.random.key(seed), draws)), float)
     loglik = jax.vmap(lambda y: row_loglik(model, params, {**design, Y: y}))(y)
     shares = jnp.exp(loglik - stop_gradient(loglik)) / draws  # Equal, but with the derivatives of the density.
-    return Outcomes({Y: y}, shares / shares.sum(), shares.sum(), jnp.full(2, jnp.nan), jnp.zeros(2, bool))
+    return Outcomes({Y: y}, shares / shares.sum(), shares.sum(), jnp.full(2, jnp.nan), jnp.zeros(draws, bool))

@@ -20,6 +20,7 @@ _LAST_POLYNOMIALS = legendre.legvander(_NODES, ORDER - 1)[:, -2:]
 _FIRST_EDGES = np.array([0, 0.06, 0.14, 0.25, 0.38, 0.54, 0.74, 1])
 # Falls of the log-density beyond which mass is ignored. The first leaves room for high moments of heavy tails.
 _NEGLIGIBLE, _NEGLIGIBLE_TERM = 200.0, 50.0
+_REMOTE_SHARE = 0.8
 _MAX_STRETCH = 400.0
 
 
@@ -32,14 +33,14 @@ class Rule(NamedTuple):
         A node without weight lies at the peak, where the density is harmless.
     ends
         The least and the greatest value that has mass worth counting.
-    is_abrupt
-        Whether the density stops at each of them, rather than fading away.
+    is_remote
+        Which nodes lie so far out that a sum which leans on them has not converged, and may not exist.
     """
 
     nodes: Array
     weights: Array
     ends: Array
-    is_abrupt: Array
+    is_remote: Array
 
 
 class _Chart(NamedTuple):
@@ -72,9 +73,9 @@ class _Chart(NamedTuple):
         return jnp.where(self.bend > 0, power / self.bend, offset)
 
 
-def roughness(terms: Array) -> Array:
-    """Return for each panel a bound on the error of its sum, from the terms of an integral, of shape (..., nodes)."""
-    return jnp.abs(terms.reshape(*terms.shape[:-1], -1, ORDER) @ _LAST_POLYNOMIALS).sum(-1)
+def _roughness(terms: Array) -> Array:
+    """Return for each panel the size of its last Legendre coefficients, which bounds the error of its sum."""
+    return jnp.abs(terms.reshape(-1, ORDER) @ _LAST_POLYNOMIALS).sum(-1)
 
 
 def integration_rule(log_density: LogFunction, low: Array, high: Array, hints: Array, panels: int) -> Rule:
@@ -109,10 +110,11 @@ def integration_rule(log_density: LogFunction, low: Array, high: Array, hints: A
 
     u, weights = _refined(log_mass, reach, panels)
     nodes, slope = chart.at(scale * jnp.sinh(u))
-    counts = log_mass(u) > -2 * _NEGLIGIBLE
+    heights = log_mass(u)
+    counts = heights > -2 * _NEGLIGIBLE
     weights = jnp.where(counts, weights * slope * scale * jnp.cosh(u), 0.0)
-    is_abrupt = log_mass(0.99 * reach) > -_NEGLIGIBLE / 2
-    return Rule(jnp.where(counts, nodes, centre), weights, chart.at(scale * jnp.sinh(reach))[0], is_abrupt)
+    ends = chart.at(scale * jnp.sinh(reach))[0]
+    return Rule(jnp.where(counts, nodes, centre), weights, ends, heights < -_REMOTE_SHARE * _NEGLIGIBLE)
 
 
 def _refined(log_mass: LogFunction, reach: Array, panels: int) -> tuple[Array, Array]:
@@ -124,7 +126,7 @@ def _refined(log_mass: LogFunction, reach: Array, panels: int) -> tuple[Array, A
 
     def error_of(bounds: Array) -> Array:
         nodes, weights = nodes_of(bounds)
-        return roughness(weights * jnp.exp(log_mass(nodes)))
+        return _roughness(weights * jnp.exp(log_mass(nodes)))
 
     def halve(state: Any) -> Any:
         used, bounds, errors = state
@@ -160,5 +162,10 @@ def summation_rule(log_mass: LogFunction, low: Array, high: Array, hints: Array,
     stride = jnp.where(is_abrupt.any(), 1.0, jnp.ceil((ends[1] - ends[0] + 1) / terms))
     first = jnp.maximum(ends[0], jnp.minimum(peak - stride * (terms // 2), ends[1] - stride * (terms - 1)))
     nodes = jnp.where(stride > 1, ends[0], first) + stride * np.arange(terms)
-    counts = inside(nodes) > top - 2 * _NEGLIGIBLE
-    return Rule(jnp.where(counts, nodes, peak), jnp.where(counts, stride, 0.0), ends, is_abrupt)
+    heights = inside(nodes) - top
+    counts = heights > -2 * _NEGLIGIBLE
+    # Where the terms run out before the mass does, the last of them stand for what is missed.
+    is_remote = (heights < -_REMOTE_SHARE * _NEGLIGIBLE_TERM) | (
+        (nodes[-1] < ends[1]) & (np.arange(terms) > terms // 2)
+    )
+    return Rule(jnp.where(counts, nodes, peak), jnp.where(counts, stride, 0.0), ends, is_remote)
