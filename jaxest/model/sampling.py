@@ -2,11 +2,11 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, ExpandedDistribution
 
@@ -71,12 +71,14 @@ def _first(values: Grid) -> dict[str, Any]:
 def _sampler(model: Model, values: Grid, rng: np.random.Generator) -> Callable[[Shape], np.ndarray]:
     if model.sample is not None:
         return functools.partial(_by_key, model, model.sample, values, rng)
-    is_valid = lambda one: functools.reduce(jnp.logical_and, model.argument_conditions(one), jnp.asarray(True))
-    if not np.all(validity := over_grid(is_valid, values)):
-        cell = np.argwhere(~np.asarray(validity))[0]
+    is_valid = lambda one: functools.reduce(operator.and_, model.argument_conditions(one), True)
+    is_single = _grid_shape(values) == (1, 1)
+    validity = np.reshape(is_valid(_first(values)), (1, 1)) if is_single else np.asarray(over_grid(is_valid, values))
+    if not validity.all():
+        cell = np.argwhere(~validity)[0]
         shown = ", ".join(f"{k}={v[tuple(cell % v.shape[:2])].tolist()}" for k, v in values.items())
         raise ValueError(f"The model's distribution has invalid arguments at {shown}. Simulate at other values.")
-    if _grid_shape(values) == (1, 1):
+    if is_single:
         d = model.distribution(_first(values))
     elif model.event_shape and not model.is_discrete(_first(values)):
         # Arguments of unequal rank would not broadcast by rows, and JAX's continuous samplers are sound.

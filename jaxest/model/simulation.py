@@ -81,7 +81,7 @@ def redraw(
     ``params`` holds every parameter, with shape ``(design.count or 1, *shape)``. The design's own censoring is
     removed. Use `one_row_each` first if weights are frequencies.
     """
-    check_scheme(censoring, model)
+    check_scheme(censoring, len(model.event_shape))
     kept = {name: column for name, column in design.columns.items() if name not in (Y, *CENSORING_COLUMNS)}
     if design.offsets is None:
         shape, grid = (design.count, design.columns[Y].shape[1]), kept
@@ -93,22 +93,24 @@ def redraw(
     grid = grid | {name: array[None] for name, array in design.shared.items()}
     values |= {name: grid[name] for name in covariate_names(design)}
     y = sampling.draw(model, values, shape, rng, grid.get(LOW), grid.get(HIGH))
-    if design.offsets is None:
-        recorded = {Y: y} if censoring is None else censoring.record(y, rng)
-    elif censoring is None:
-        recorded = {Y: y[0]}
+    complete = replace(design, columns={Y: y if design.offsets is None else y[0]} | kept, origin=None, positions=None)
+    return complete if censoring is None else censored(complete, censoring, rng)
+
+
+def censored(datasets: Datasets, censoring: Scheme, rng: np.random.Generator) -> Datasets:
+    """Return what a scheme records of complete datasets."""
+    columns = datasets.columns
+    if columns.keys() & CENSORING_COLUMNS:
+        raise ValueError("The data are censored already, so censoring= cannot be applied to them. Leave it out.")
+    if datasets.offsets is None:
+        recorded = censoring.record(columns[Y], rng)
     else:
-        parts = [censoring.record(part, rng) for part in np.split(y, design.offsets[1:], axis=1) if part.size]
+        parts = [censoring.record(y[None], rng) for y in np.split(columns[Y], datasets.offsets[1:]) if y.size]
         recorded = {key: np.concatenate([part[key][0] for part in parts]) for key in parts[0]}
-    return replace(design, columns=_inside_truncation(recorded, kept) | kept, origin=None, positions=None)
-
-
-def _inside_truncation(recorded: dict[str, np.ndarray], design: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A censored value is still known to lie in the truncation range, however early it was censored."""
-    if len(recorded) == 1 or not (LOW in design or HIGH in design):
-        return recorded
-    ends = design.get(LOW, -np.inf), design.get(HIGH, np.inf)
-    return {key: np.clip(column, *ends) if key in (Y, UPPER) else column for key, column in recorded.items()}
+    if LOW in columns or HIGH in columns:  # However early a value is censored, it is known to be in this range.
+        ends = columns.get(LOW, -np.inf), columns.get(HIGH, np.inf)
+        recorded |= {key: np.clip(recorded[key], *ends) for key in (Y, UPPER) if key in recorded}
+    return datasets.with_columns(recorded)
 
 
 def one_row_each(datasets: Datasets) -> Datasets:
@@ -194,10 +196,7 @@ def checked_values(
     model: Model, params: Mapping[str, Any], batch_shape: tuple[int, ...], argument: str
 ) -> dict[str, np.ndarray]:
     """Return every parameter with shape ``(datasets or 1, *shape)``, having checked its name, shape and range."""
-    if params.keys() != model.params.keys():
-        raise ValueError(
-            f"{argument} names {list(params)}, but the model's parameters are {list(model.params)}. Give each."
-        )
+    check_names(model, params, argument)
     values = {}
     for name, param in model.params.items():
         value = np.asarray(params[name], float)
@@ -215,22 +214,30 @@ def checked_values(
     return values
 
 
+def check_names(model: Model, params: Mapping[str, Any], argument: str) -> None:
+    """Raise unless ``params`` names exactly the model's parameters."""
+    if params.keys() != model.params.keys():
+        raise ValueError(
+            f"{argument} names {list(params)}, but the model's parameters are {list(model.params)}. Give each."
+        )
+
+
 def check_count(argument: str, value: Any, least: int = 1) -> None:
     """Raise unless ``value`` is a whole number that is large enough."""
     if not isinstance(value, numbers.Integral) or value < least:
         raise ValueError(f"{argument}={value!r} must be a whole number, {least} or more.")
 
 
-def check_scheme(censoring: Any, model: Model) -> None:
+def check_scheme(censoring: Any, event_ndim: int) -> None:
     """Raise unless ``censoring`` is None or a scheme that applies to the model."""
     if not isinstance(censoring, Scheme | None):
         raise TypeError(f"censoring={censoring!r} must be a scheme, such as jx.censoring.Fixed(right=100).")
-    if censoring is not None and model.event_shape:
-        raise ValueError(f"Censoring needs scalar observations, but the model's have shape {model.event_shape}.")
+    if censoring is not None and event_ndim:
+        raise ValueError("Censoring needs scalar observations, but the model's are arrays. Leave censoring= out.")
 
 
 def seed_sequence(seed: Any) -> np.random.SeedSequence:
     """Return the root of the random streams for a user's ``seed``."""
-    if not (seed is None or (isinstance(seed, numbers.Integral) and seed >= 0)):
+    if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
         raise ValueError(f"seed={seed!r} must be a whole number, 0 or more, or None for a fresh one.")
     return np.random.SeedSequence(seed)
