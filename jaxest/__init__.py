@@ -4,10 +4,14 @@ import jax
 
 jax.config.update("jax_enable_x64", True)
 
-from jaxest.engine.status import Status
+from jaxest.engine.status import EstimationWarning, Status
+from jaxest.estimators.bayes.posterior import posterior, prior
 from jaxest.estimators.bootstrap import bootstrap
 from jaxest.estimators.comparison import compare
+from jaxest.estimators.gmm import gmm
 from jaxest.estimators.jackknife import jackknife
+from jaxest.estimators.moments import moments
+from jaxest.estimators.mle import fit
 from jaxest.inference import closed_forms as intervals
 from jaxest.inference.bounds import cramer_rao, information
 from jaxest.inference.ecdf import ecdf
@@ -24,6 +28,7 @@ from jaxest.studies.simulated import study
 
 __all__ = [
     "Data",
+    "EstimationWarning",
     "Interval",
     "Model",
     "Param",
@@ -34,12 +39,17 @@ __all__ = [
     "compare",
     "cramer_rao",
     "ecdf",
+    "fit",
     "exact_study",
+    "gmm",
     "information",
     "intervals",
     "jackknife",
+    "moments",
     "pool",
     "pooled_sd",
+    "posterior",
+    "prior",
     "simulate",
     "study",
 ]

@@ -95,10 +95,19 @@ def _structure(jaxpr: Any) -> Hashable:
 
     inputs = describe([*jaxpr.constvars, *jaxpr.invars])
     equations = tuple(
-        (eqn.primitive, describe(eqn.invars), describe(eqn.outvars), _setting(sorted(eqn.params.items())))
-        for eqn in jaxpr.eqns
+        (eqn.primitive, describe(eqn.invars), describe(eqn.outvars), settings_of(eqn)) for eqn in jaxpr.eqns
     )
     return inputs, equations, describe(jaxpr.outvars)
+
+
+def identity_of(closed: Any) -> Hashable:
+    """Describe a closed jaxpr completely, the arrays that it closes over included."""
+    return _setting(closed)
+
+
+def settings_of(equation: Any) -> Hashable:
+    """Describe an equation's static arguments completely, the jaxprs among them included."""
+    return _setting(sorted(equation.params.items()))
 
 
 def _setting(value: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """Turn whatever was given as a model and as data into a `Model` and `Datasets` that fit each other."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -30,6 +31,10 @@ class FamilyModel(Model):
         params = {name: Param(constraints[name], shapes[name]) for name in constraints if name not in known}
         super().__init__(lambda **values: catalogue.build(family, values), params, event_shape=event_shape)
         self.name = family.__name__
+        self._is_numpyros = family.__module__.startswith(("numpyro.", "jaxest."))
+
+    def fingerprint(self) -> Hashable | None:
+        return self if self._is_numpyros else None
 
 
 _family_model = lru_cache(maxsize=256)(FamilyModel)

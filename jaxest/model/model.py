@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from numpyro.distributions.constraints import Constraint
 from jaxest.distributions import catalogue
 from jaxest.distributions.conditions import comparisons, describe
 from jaxest.distributions.family import log_tail_difference
+from jaxest.model.fingerprint import fingerprint
 from jaxest.model.functions import ByName
 from jaxest.model.param import Param
 from jaxest.numerics.special_logs import log1mexp
@@ -50,6 +51,7 @@ class Model:
     """
 
     is_joint = False
+    notes: tuple[str, ...] = ()  # Sentences for the summary of a fit.
 
     def __init__(
         self,
@@ -95,8 +97,44 @@ class Model:
         model.is_joint = True
         return model
 
+    @staticmethod
+    def from_numpyro(fn: Function, /, *args: Any, **kwargs: Any) -> Model:
+        """Return an unmodified NumPyro model as a joint model, given an example call with data.
+
+        Its latent and ``param`` sites are the parameters. `posterior` uses their priors. `fit` keeps only the priors'
+        supports, and refuses hierarchical latent variables. The data's ``y`` replaces the argument that is observed,
+        covariates replace the arguments of their names, and all other arguments stay as in the example.
+        """
+        from jaxest.model.numpyro_model import NumPyroModel
+
+        return NumPyroModel(fn, args, kwargs)
+
+    def observe(self, name: str, data: Any, /, **values: Any) -> Array:
+        """Inside a NumPyro model, add a site that observes one dataset under this model.
+
+        Parameters
+        ----------
+        name : str
+            The site's name.
+        data : array, Data or int
+            The dataset; or a number of observations to draw, for ``numpyro.infer.Predictive``.
+        **values
+            Every parameter, with its own shape or one value per observation; and any covariates not in ``data``.
+        """
+        from jaxest.model.numpyro_site import observe
+
+        return observe(self, name, data, values)
+
     def __repr__(self) -> str:
         return f"Model({self.name}: {', '.join(self.params)})"
+
+    def fingerprint(self) -> Hashable | None:
+        """Return a key shared only by models with the same likelihood, or None if only a trace can tell."""
+        if type(self) is not Model:
+            return None
+        functions = [part and part.function for part in (self.fn, self.logcdf, self.logsf)]
+        params = [(name, param.constraint, param.shape) for name, param in self.params.items()]
+        return fingerprint((functions, params, self.event_shape, self.support, self.is_joint))
 
     @property
     def is_bare(self) -> bool:

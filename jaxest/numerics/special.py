@@ -3,6 +3,8 @@
 Arguments below 8 are shifted up by 8, where Stirling's series (Abramowitz and Stegun 6.1.40) is exact to rounding.
 """
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -101,3 +103,22 @@ def log_rising_ratio(y: Array, k: Array) -> Array:
     """log(Γ(k + y) / (Γ(k) kʸ)) for y >= 0, whose derivatives in k keep their relative accuracy as k grows."""
     z = _shifted(k)
     return (z + y - 0.5) * jnp.log1p(y * (1 / z)) + y * (jnp.log(z / k) - 1) + _rising_corrections(y, k, 0)
+
+
+def _sin_pi(x: Array) -> Array:
+    """|sin(πx)|, by its Taylor series at the distance to the nearest whole number."""
+    angle = jnp.pi * jnp.abs(x - jnp.round(x))
+    return angle * polynomial(angle * angle, [(-1) ** j / math.factorial(2 * j + 1) for j in range(11)])
+
+
+def reflected_log_gamma(x: Array, order: int) -> Array:
+    """Derivative 0, 1 or 2 of log |Γ(x)| for any x, by Euler's reflection formula where x is not positive."""
+    is_positive = x > 0
+    direct = (log_gamma, digamma, trigamma)[order](jnp.where(is_positive, x, 1 - x))
+    sine = _sin_pi(x)
+    if order == 0:
+        return jnp.where(is_positive, direct, jnp.log(jnp.pi / sine) - direct)
+    if order == 1:
+        cotangent = jnp.where(x > jnp.round(x), 1.0, -1.0) * _sin_pi(x + 0.5) / sine
+        return jnp.where(is_positive, direct, direct - jnp.pi * cotangent)
+    return jnp.where(is_positive, direct, (jnp.pi / sine) ** 2 - direct)

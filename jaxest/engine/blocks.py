@@ -1,0 +1,226 @@
+"""Run a compiled kernel over any number of datasets: in blocks that fit the cache, over all cores and devices.
+
+A kernel is compiled for one block shape and a fixed number of blocks per call, of which a call uses as many as it
+needs. So the batch size never causes a compilation, and memory does not grow with it.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jaxest.engine.block import Block
+from jaxest.engine.threads import core_count, run_all
+from jaxest.model.datasets import MASKS, Datasets
+
+_ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
+_BYTES_PER_CALL = 1 << 22
+_CPU_BLOCK_VALUES, _CPU_LANES = 1 << 15, 128
+_ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
+
+# Reassociation lets one fused pass over the rows vectorise all its sums. NaN, inf, division and libm keep their meaning.
+FAST_SUMS = {
+    "xla_cpu_enable_fast_math": True,
+    "xla_cpu_fast_math_honor_nans": True,
+    "xla_cpu_fast_math_honor_infs": True,
+    "xla_cpu_fast_math_honor_division": True,
+    "xla_cpu_fast_math_honor_functions": True,
+    "xla_cpu_prefer_vector_width": 512,
+}
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+Kernel = Callable[[Block, Any], Any]
+_spare_memory: list[np.ndarray] = []
+
+
+def padded_length(length: int, is_ragged: bool) -> int:
+    """Return the bucket for a number of rows. A ragged batch has few buckets, as each one is compiled."""
+    if is_ragged:
+        return 32 << 2 * max(0, ((length - 1).bit_length() - 4) // 2)
+    step = 8 if length <= 8 else 32 if length <= 32 else 16 if length <= 96 else 1 << (length - 1).bit_length() - 4
+    return max(1, -(-length // step)) * step
+
+
+def buckets(datasets: Datasets, index: np.ndarray | None, is_padded: bool) -> Iterator[tuple[int, np.ndarray | None]]:
+    """Yield each padded length, with the positions in ``index`` of its datasets, or None if it has them all."""
+    if datasets.offsets is None:
+        length = int(datasets.lengths[0])
+        yield (padded_length(length, False) if is_padded else max(length, 1)), None
+        return
+    lengths, which = np.unique(datasets.lengths if index is None else datasets.lengths[index], return_inverse=True)
+    padded = np.array([padded_length(n, True) if is_padded else max(n, 1) for n in lengths.tolist()])[which]
+    for length in np.unique(padded).tolist():
+        yield length, np.flatnonzero(padded == length)
+
+
+class Compiled:
+    """A kernel compiled for one padded length and one layout of its inputs.
+
+    Parameters
+    ----------
+    kernel
+        Takes a `Block` and a pytree of inputs that lead with B, and returns such a pytree.
+    example
+        Datasets, given values and inputs of the layout.
+    lanes, blocks_per_call
+        Upper limits, for kernels that take long for each dataset.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        length: int,
+        example: tuple[Datasets, Mapping[str, np.ndarray], Any],
+        *,
+        options: Mapping[str, Any],
+        lanes: int | None = None,
+        blocks_per_call: int | None = None,
+    ) -> None:
+        datasets, given, inputs = example
+        rows = 1 + (datasets.offsets is None)
+        shape_of = lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+        column_of = lambda name, x: jax.ShapeDtypeStruct((length, *x.shape[rows:]), bool if name in MASKS else float)
+        columns = {name: column_of(name, x) for name, x in datasets.columns.items()}
+        per_dataset = (
+            columns,
+            jax.tree.map(shape_of, dict(given)),
+            jax.ShapeDtypeStruct((), float),
+            jax.tree.map(shape_of, inputs),
+        )
+        self._specs, self._layout = jax.tree.flatten(per_dataset)
+        self._names, self.length = sorted(columns), length
+
+        is_cpu = jax.default_backend() == "cpu"
+        values, most = (_CPU_BLOCK_VALUES, _CPU_LANES) if is_cpu else (_ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES)
+        width = sum(spec.size for spec in self._specs)
+        self.lanes = min(1 << max(0, (values // width).bit_length() - 1), lanes or most)
+
+        def one_block(arrays: list[jax.Array], shared: dict[str, jax.Array]) -> Any:
+            columns, given, lengths, inputs = jax.tree.unflatten(self._layout, arrays)
+            return kernel(Block(columns, shared, given, lengths, length), inputs)
+
+        block_specs = [jax.ShapeDtypeStruct((self.lanes, *spec.shape), spec.dtype) for spec in self._specs]
+        shared_specs = {
+            name: jax.ShapeDtypeStruct((length, *x.shape[1:]), float) for name, x in datasets.shared.items()
+        }
+        traced, outputs = jax.make_jaxpr(one_block, return_shape=True)(block_specs, shared_specs)
+        self.outputs, self.output_layout = jax.tree.flatten(outputs)
+        block_bytes = 8 * sum(spec.size for spec in (*block_specs, *self.outputs))
+        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or 32))
+
+        def several_blocks(count: jax.Array, arrays: list[jax.Array], shared: dict[str, jax.Array]) -> list[jax.Array]:
+            run = lambda block: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *block, *jax.tree.leaves(shared))
+            if self.blocks_per_call == 1:
+                return run(arrays)
+
+            def turn(k: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
+                at = {"start_index": k * self.lanes, "axis": 0, "allow_negative_indices": False}
+                answers = run([lax.dynamic_slice_in_dim(x, slice_size=self.lanes, **at) for x in arrays])
+                return [lax.dynamic_update_slice_in_dim(x, new, **at) for x, new in zip(results, answers, strict=True)]
+
+            empty = [lax.full((self.capacity, *spec.shape[1:]), 0, spec.dtype) for spec in self.outputs]
+            return lax.fori_loop(0, count, turn, empty)
+
+        # Host threads each take whole blocks. Only a block too large to share a call is left to XLA's threads.
+        options = {**options, **(_ONE_THREAD if self.blocks_per_call > 1 else {})}
+        self._function = jax.jit(several_blocks, compiler_options=options if is_cpu else None)
+        self._first_call = threading.Lock()
+        self._is_warm = False
+
+    @property
+    def capacity(self) -> int:
+        """The most datasets in one call."""
+        return self.lanes * self.blocks_per_call
+
+    def __call__(
+        self, datasets: Datasets, index: Any, per_dataset: list[np.ndarray], shared: dict[str, np.ndarray]
+    ) -> list[np.ndarray]:
+        """Return the outputs for the datasets at ``index``; ``per_dataset`` holds their given values, lengths and inputs."""
+        count = len(per_dataset[0])
+        blocks = -(-count // self.lanes)
+        with _aligned_arrays(self.capacity, self._specs) as arrays:
+            for name, array in zip(self._names, arrays, strict=False):
+                datasets.fill(name, index, array)
+            for source, array in zip(per_dataset, arrays[len(self._names) :], strict=True):
+                array[:count] = source
+            if count % self.lanes:  # Spare lanes repeat the last dataset, and so finish with it.
+                for array in arrays:
+                    array[count : blocks * self.lanes] = array[count - 1]
+            if not self._is_warm:
+                with self._first_call:  # Other threads wait for this compilation rather than repeat it.
+                    outputs, self._is_warm = self._function(np.int64(blocks), arrays, shared), True
+            else:
+                outputs = self._function(np.int64(blocks), arrays, shared)
+            return [np.asarray(output)[:count] for output in outputs]
+
+
+@contextmanager
+def _aligned_arrays(count: int, specs: list[Any]) -> Iterator[list[np.ndarray]]:
+    """Lend arrays from memory that is already mapped, as fresh pages cost more than the copy into them."""
+    sizes = [count * spec.size * spec.dtype.itemsize for spec in specs]
+    needed = sum(sizes) + _ALIGNMENT * (len(sizes) + 1)
+    is_pooled = needed <= 2 * _BYTES_PER_CALL
+    try:
+        memory = _spare_memory.pop() if is_pooled else np.empty(needed, np.uint8)
+    except IndexError:
+        memory = np.empty(2 * _BYTES_PER_CALL, np.uint8)
+    arrays, start = [], -memory.ctypes.data % _ALIGNMENT
+    for spec, size in zip(specs, sizes, strict=True):
+        arrays.append(np.ndarray((count, *spec.shape), spec.dtype, memory, start))
+        start += size + -size % _ALIGNMENT
+    yield arrays
+    if is_pooled:
+        _spare_memory.append(memory)
+
+
+def run_blocks(
+    compiled_for: Callable[[int], Compiled],
+    datasets: Datasets,
+    given: Mapping[str, np.ndarray],
+    inputs: Any,
+    index: np.ndarray | None,
+    *,
+    is_padded: bool,
+    label: str,
+    order: Any = "C",
+) -> Any:
+    """Return a kernel's outputs for the datasets at ``index``, or for all; ``inputs`` have a row for each."""
+    count = datasets.count if index is None else len(index)
+    by_dataset, by_position = [*(given[name] for name in sorted(given)), datasets.lengths], jax.tree.leaves(inputs)
+    tasks: list[tuple[Compiled, dict[str, np.ndarray], Any]] = []
+    for length, positions in buckets(datasets, index if count else None, is_padded):
+        compiled, total = compiled_for(length), count if positions is None else len(positions) * bool(count)
+        shared = {name: _padded(array, length) for name, array in datasets.shared.items()}
+        # A few calls for each core even out their loads.
+        step = compiled.lanes * min(
+            compiled.blocks_per_call, max(2, math.ceil(total / compiled.lanes / (3 * core_count())))
+        )
+        parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
+        tasks += [(compiled, shared, part if positions is None else positions[part]) for part in parts]
+    results = [np.empty((count, *spec.shape[1:]), spec.dtype, order) for spec in compiled.outputs]
+    devices = jax.local_devices() if len(tasks) > 1 else [None]
+
+    def work(number: int) -> None:
+        compiled, shared, where = tasks[number]
+        chosen = where if index is None else index[where]
+        per_dataset = [array[chosen] for array in by_dataset] + [array[where] for array in by_position]
+        with jax.default_device(devices[number % len(devices)] if len(devices) > 1 else None):
+            for result, output in zip(results, compiled(datasets, chosen, per_dataset, shared), strict=True):
+                result[where] = output
+
+    run_all(work, range(len(tasks)), label)
+    return jax.tree.unflatten(compiled.output_layout, results)
+
+
+def _padded(shared: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros((length, *shared.shape[1:]))
+    padded[: len(shared)] = shared
+    padded[len(shared) :] = padded[0]
+    return padded

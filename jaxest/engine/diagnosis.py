@@ -1,0 +1,226 @@
+"""The careful pass: find out why the solver could not verify a maximum, by general means alone.
+
+Each check looks at the datasets that are still NOT_CONVERGED and settles those that it recognises. All of them use the
+kernels that a fit has compiled already, or small ones that are compiled when first needed.
+"""
+
+import numpy as np
+
+from jaxest.engine import nonsmooth
+from jaxest.engine.curvature import Spectrum
+from jaxest.engine.newton import FARTHEST_CURVED, LEVEL, Solution
+from jaxest.engine.problem import Problem
+from jaxest.engine.status import Status
+from jaxest.engine.verdict import Maximum, Role
+
+_LONG_CLIMB = 400
+_LEVEL_AT_LAST = 1e-13
+_RUNGS = np.array([4.0, 16.0, 60.0, 200.0])  # How far a coordinate is pushed towards an edge.
+_NEGLIGIBLE_DROP, _CLEAR_DROP = 1e-7, 1e-4
+_NOISY_TOLERANCE = 1e-4
+
+
+class Diagnosis:
+    """Settles the outcomes in ``found``, whose rows are the datasets at ``index`` and whose climbs have begun."""
+
+    def __init__(self, problem: Problem, index: np.ndarray, found: Maximum, so_far: Solution) -> None:
+        self.problem, self.index, self.found = problem, index, found
+        self.is_curved = problem.space.is_curved
+        self.last = Solution(*(np.array(x) for x in so_far))
+        self.start = found.origin.copy()
+        self.midway = found.anchor.copy()
+
+    def run(self) -> None:
+        """Apply every check."""
+        for check in (
+            self._climb_on,
+            self._beyond_precision,
+            self._edges,
+            self._runaways,
+            self._nonsmooth,
+            self._flats,
+        ):
+            rows = np.flatnonzero((self.found.status == Status.NOT_CONVERGED) & np.isfinite(self.found.value))
+            if rows.size:
+                with np.errstate(all="ignore"):
+                    check(rows)
+
+    def _climb(self, rows: np.ndarray, **options: object) -> np.ndarray:
+        """Go on from the last iterate, and return the rows that still have not converged."""
+        if rows.size:
+            self._adopt(rows, self.problem.solve(self.found.anchor[rows], self.index[rows], **options))  # type: ignore[arg-type]
+        return rows[self.found.status[rows] == Status.NOT_CONVERGED]
+
+    def _adopt(self, rows: np.ndarray, solution: Solution) -> None:
+        solution = solution._replace(iterations=solution.iterations + self.found.iterations[rows] - 1)
+        for array, new in zip(self.last, solution, strict=True):
+            array[rows] = new
+        self.found.put(rows, Maximum.of(solution, self.found.origin[rows], {}))
+
+    def _climb_on(self, rows: np.ndarray) -> None:
+        """Climb until the ground is level, then on until it is level to rounding. What moves meanwhile runs away."""
+        is_steep = ~(self.last.decrement[rows] < LEVEL) & ~self.last.is_exhausted[rows]
+        self._climb(rows[is_steep], steps=_LONG_CLIMB)
+        self.midway[rows] = self.found.anchor[rows]
+        is_level = (self.last.decrement[rows] < LEVEL) & (self.found.status[rows] == Status.NOT_CONVERGED)
+        self._climb(rows[is_level & ~self.last.is_exhausted[rows]], steps=_LONG_CLIMB // 4, level=_LEVEL_AT_LAST)
+        rows = rows[np.isnan(self.start[rows]).any(axis=1) & (self.found.status[rows] == Status.NOT_CONVERGED)]
+        if rows.size:
+            self.start[rows] = self.problem.solve(self.start[rows], self.index[rows], steps=1).theta
+
+    def _beyond_precision(self, rows: np.ndarray) -> None:
+        """A peak that sharpens until floating point cannot resolve it belongs to an unbounded likelihood."""
+        theta = self.found.anchor[rows]
+        is_far = (self.is_curved & (np.abs(theta) > FARTHEST_CURVED / 3) & (np.abs(theta - self.start[rows]) > 60)).any(
+            axis=1
+        )
+        is_unbounded = self.last.is_exhausted[rows] | (is_far & ~(self.last.decrement[rows] < LEVEL))
+        self._settle_unbounded(rows[is_unbounded])
+
+    def _settle_unbounded(self, rows: np.ndarray) -> None:
+        travel = self.found.anchor[rows] - self.start[rows]
+        self.found.settle(
+            rows, Status.NO_MAXIMUM, np.where(self.is_curved & (np.abs(travel) > 10), Role.RUNAWAY, Role.FLAT), travel
+        )
+        self.found.value[rows] = np.inf
+
+    def _edges(self, rows: np.ndarray) -> None:
+        """Push each constrained coordinate that has drifted towards its edge; pin those that lose nothing by it."""
+        theta, size = self.found.anchor[rows], len(self.is_curved)
+        curved = np.flatnonzero(self.is_curved)
+        if not curved.size:
+            return
+        drift = (theta - self.midway[rows])[:, curved]
+        travel = (theta - self.start[rows])[:, curved]
+        side = np.where(
+            np.where(np.abs(drift) > 1, drift, np.where(np.abs(travel) > 1, travel, theta[:, curved])) > 0, 1.0, -1.0
+        )
+        steps = side[:, :, None, None] * _RUNGS[:, None] * np.eye(size)[curved][:, None, :]
+        values, noise = (
+            x.reshape(steps.shape[:3])
+            for x in self.problem.values_and_noise(
+                (theta[:, None, None] + steps).reshape(len(rows), -1, size), self.index[rows]
+            )
+        )
+        here, own_noise = self.found.value[rows, None, None], self.last.noise[rows, None, None]
+        is_clean = np.isfinite(values) & (noise < 4 * own_noise + 1e-9)
+        holds = values >= here - _NEGLIGIBLE_DROP - 4 * (noise + own_noise)
+        is_open = (holds[..., 0] & np.isfinite(values[..., 0])) & (holds | ~is_clean).all(axis=2)
+        reach = np.where(is_clean & is_open[..., None], _RUNGS, 0.0)
+        is_edge, direction, near, far = (np.zeros(theta.shape, kind) for kind in (bool, float, float, float))
+        is_edge[:, curved], direction[:, curved], near[:, curved], far[:, curved] = (
+            is_open,
+            side,
+            reach[..., :-1].max(axis=2),
+            reach.max(axis=2),
+        )
+
+        some = is_edge.any(axis=1)
+        rows, theta, is_edge, direction, near, far = (x[some] for x in (rows, theta, is_edge, direction, near, far))
+        if not rows.size:
+            return
+        # An edge counts only if the likelihood falls away from it even with the other edges reached.
+        inward = direction * np.minimum(direction * self.start[rows], direction * theta - 3) - direction
+        at_edges = np.repeat((theta + direction * far)[:, None], len(curved), axis=1)
+        at_edges[:, np.arange(len(curved)), curved] = inward[:, curved]
+        is_held = np.zeros(theta.shape, bool)
+        is_held[:, curved] = (
+            self.problem.values(at_edges, self.index[rows]) < self.found.value[rows, None] - _CLEAR_DROP
+        )
+        pinned = self.problem.solve(
+            theta + direction * near, self.index[rows], ~is_edge, tolerance=_tolerance(self.last.noise[rows])
+        )
+        is_sound = (
+            pinned.converged
+            & ~pinned.is_exhausted
+            & (pinned.value >= self.found.value[rows] - _NEGLIGIBLE_DROP - 8 * pinned.noise)
+        )
+        is_boundary = is_sound & (is_held | ~is_edge).all(axis=1) & (pinned.value < self.found.value[rows] + 1)
+        self._adopt(rows[is_boundary], Solution(*(x[is_boundary] for x in pinned)))
+        self.found.settle(
+            rows[is_boundary],
+            Status.BOUNDARY,
+            np.where(is_edge, Role.EDGE, Role.REGULAR)[is_boundary],
+            direction[is_boundary],
+        )
+        is_lost = is_sound & ~is_boundary & (is_edge & is_held).any(axis=1) & (self.last.decrement[rows] < LEVEL)
+        self._adopt(rows[is_lost], Solution(*(x[is_lost] for x in pinned)))
+        roles = np.where(is_edge, np.where(is_held, Role.RUNAWAY, Role.FLAT), Role.REGULAR)
+        self.found.settle(rows[is_lost], Status.NO_MAXIMUM, roles[is_lost], direction[is_lost])
+
+    def _runaways(self, rows: np.ndarray) -> None:
+        """Estimates that kept moving after the likelihood had stopped rising have no finite limit."""
+        rows = rows[self.last.decrement[rows] < LEVEL]
+        theta = self.found.anchor[rows]
+        drift, travel = theta - self.midway[rows], theta - self.start[rows]
+        has_moved = np.where(
+            self.is_curved, np.abs(drift) > 1, (np.abs(drift) > 0.1 * np.abs(travel)) & (drift * travel > 0)
+        )
+        rows, theta, drift, has_moved = (x[has_moved.any(axis=1)] for x in (rows, theta, drift, has_moved))
+        if not rows.size:
+            return
+        both = self.problem.local(np.concatenate([self.start[rows], theta]), np.tile(self.index[rows], 2)).information
+        at_first, at_last = both[: len(rows)], both[len(rows) :]
+        spectrum = Spectrum.of(at_last, np.abs(np.diagonal(at_first, axis1=1, axis2=2)))
+        has_moved &= self.is_curved | (np.abs(drift) > 0.1 * spectrum.units)
+        # Along the way out the curvature has vanished, though it was there at the start.
+        curvature_along = lambda information: np.abs(np.einsum("mi,mij,mj->m", drift, information, drift))
+        is_running = has_moved.any(axis=1) & (curvature_along(at_first) > 1e-3) & (spectrum.values[:, 0] < 1e-6)
+        is_null = spectrum.values < 1e-9
+        is_null[:, 0] = True
+        self.found.covariance[rows[is_running]] = spectrum.inverse_without(is_null)[is_running]
+        roles = np.where(has_moved, Role.RUNAWAY, np.where(spectrum.involves(is_null), Role.FLAT, Role.REGULAR))
+        self.found.settle(rows[is_running], Status.NO_MAXIMUM, roles[is_running], drift[is_running])
+
+    def _nonsmooth(self, rows: np.ndarray) -> None:
+        for smooths_kinks in nonsmooth.relaxations(self.problem):
+            rows = rows[self.found.status[rows] == Status.NOT_CONVERGED]
+            if rows.size:
+                outcome = nonsmooth.follow(
+                    self.problem, self.index[rows], self.found.take(rows), self.start[rows], smooths_kinks
+                )
+                self.found.put(rows, outcome)
+
+    def _flats(self, rows: np.ndarray) -> None:
+        """Tell a flat direction from a merely weak one by moving along it, with the other coordinates free to follow."""
+        rows = rows[self.last.decrement[rows] < _NOISY_TOLERANCE]
+        if not rows.size:
+            return
+        theta, index = self.found.anchor[rows], self.index[rows]
+        spectrum = Spectrum.of(self.problem.local(theta, index).information)
+        is_weak = np.abs(spectrum.values) < 1e-5
+        is_null = np.zeros_like(is_weak)
+        for k in np.flatnonzero(is_weak.any(axis=0)):
+            some = np.flatnonzero(is_weak[:, k])
+            lead = np.abs(spectrum.vectors[some, :, k]).argmax(axis=1)
+            along = (spectrum.vectors[:, :, k] * spectrum.units)[some]
+            own = theta[some, lead]
+            distance = np.where(
+                self.is_curved[lead],
+                1.0,
+                np.copysign(np.maximum(np.abs(own), 1e3 * spectrum.units[some, lead]), own) / 2,
+            )
+            shift = along * (distance / along[np.arange(len(some)), lead])[:, None]
+            free = np.arange(len(self.is_curved)) != lead[:, None]
+            starts = np.concatenate([theta[some] + shift, theta[some] + np.where(free, 0.0, shift)])
+            moved = self.problem.solve(starts, np.tile(index[some], 2), np.tile(free, (2, 1)), level=_LEVEL_AT_LAST)
+            drop = self.found.value[rows[some]] - moved.value.reshape(2, -1).max(axis=0)
+            is_null[some, k] = np.abs(drop) < 1e-9 + 4 * (self.last.noise[rows[some]] + moved.noise[: len(some)])
+        is_saddle = (spectrum.values < -1e-5).any(axis=1)
+        is_flat = is_null.any(axis=1) & ~is_saddle
+        self.found.covariance[rows[is_flat]] = spectrum.inverse_without(is_null)[is_flat]
+        self.found.settle(
+            rows[is_flat], Status.NOT_IDENTIFIED, np.where(spectrum.involves(is_null), Role.FLAT, Role.REGULAR)[is_flat]
+        )
+
+        rows = rows[~is_flat & (spectrum.values[:, 0] > 1e-13)]
+        if rows.size:  # Ill-conditioned or noisy, but a maximum.
+            again = self.problem.solve(
+                self.found.anchor[rows], self.index[rows], tolerance=_NOISY_TOLERANCE, level=0.0, steps=20
+            )
+            self._adopt(rows, again._replace(is_collinear=np.zeros(len(rows), bool)))
+
+
+def _tolerance(noise: np.ndarray) -> np.ndarray:
+    """The solver's tolerance, widened to what rounding allows."""
+    return np.clip(100 * noise, 1e-8, _NOISY_TOLERANCE)

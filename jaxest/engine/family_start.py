@@ -1,0 +1,108 @@
+"""Starting values from what is known of a model's family, computed in the same passes as its statistics.
+
+The family estimates its own arguments from averages of the data. θ is then chosen so that the model's arguments come
+closest to those estimates on the unconstrained scale, which for the usual links is linear least squares.
+"""
+
+import contextlib
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxest.distributions import catalogue
+from jaxest.engine.objective import Objective, Prepared
+from jaxest.engine.staging.calculus import variables_of
+from jaxest.engine.staging.emission import Emitter
+from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
+from jaxest.engine.staging.reading import dataset_mean
+from jaxest.engine.staging.staged import Expression, Staged
+from jaxest.model.binding import FamilyModel
+from jaxest.model.datasets import Y
+from jaxest.model.likelihood import covariates_of
+from jaxest.model.model import Model
+from jaxest.model.param import Param
+from jaxest.model.space import Space, to_free
+from jaxest.numerics.linalg import solve_positive
+
+
+class FamilyStart:
+    """The start for one objective.
+
+    Attributes
+    ----------
+    covers
+        Which coordinates it determines; the others need a search.
+    is_unimodal
+        Whether the model is of a kind that is known to have one maximum.
+    """
+
+    def __init__(self, objective: Objective, model: Model, space: Space) -> None:
+        self.size, self.covers, self.is_unimodal = space.size, np.zeros(space.size, bool), False
+        self._direct: dict[int, Node] = {}
+        self._regression: Staged | None = None
+        self._zero = objective.graph.zero
+        if not model.is_bare:
+            with contextlib.suppress(CannotStage):
+                self._match(objective, model, space)
+
+    def _match(self, objective: Objective, model: Model, space: Space) -> None:
+        facts = {}
+
+        def links_and_targets(theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
+            d = model.distribution({**given, **space.constrain(theta), **covariates_of(row)})
+            targets = catalogue.starting_arguments(d, row[Y], lambda x: dataset_mean.bind(jnp.asarray(x, float)))
+            facts["is_log_concave"] = catalogue.is_log_concave(d)
+            if isinstance(model, FamilyModel) and targets.keys() >= space.params.keys():
+                return theta, space.unconstrain(
+                    {name: jnp.broadcast_to(targets[name], p.shape) for name, p in space.params.items()}
+                )
+            arguments, constraints = catalogue.argument_values(d), catalogue.argument_constraints(d)
+            pairs: list[Any] = [(jnp.zeros(0), jnp.zeros(0))]
+            for name, target in targets.items():
+                both = jnp.broadcast_arrays(arguments[name], target)
+                param = Param(constraints[name], both[0].shape)
+                if not param.is_integer:
+                    pairs.append([jnp.ravel(to_free(param, value)) for value in both])
+            return jnp.concatenate([link for link, _ in pairs]), jnp.concatenate([target for _, target in pairs])
+
+        g, derivative = objective.graph, objective.calculus.derivative
+
+        def is_linear(link: Node) -> bool:
+            with contextlib.suppress(CannotStage):
+                variables = variables_of([link])
+                return bool(variables) and not any(derivative(link, x).varies & PARAMETER for x in variables)
+            return False
+
+        links, targets = objective.read(objective.signature.trace(links_and_targets))
+        moving = [(link, target) for link, target in zip(links, targets, strict=True) if link.varies & PARAMETER]
+        linear = [(link, target) for link, target in moving if is_linear(link) and not target.varies & PARAMETER]
+        if all(link.op == "leaf" for link, _ in linear):
+            self._direct = {link.setting[2]: target for link, target in linear}
+        else:
+            misfit = g.add(*(g.scale(-0.5, g.power(g.subtract(target, link), 2)) for link, target in linear))
+            self._regression = Staged(objective.calculus, Expression(misfit, g.zero, []), self.size)
+        for x in variables_of(link for link, _ in linear):
+            self.covers[list(x.setting[2:] if x.op == "leaf" else x.setting)] = True
+        # A t or a Cauchy sample has one maximum once its scale is free too (Copas 1975; Kent and Tyler 1991).
+        is_scale_free = isinstance(model, FamilyModel) and "scale" in space.params
+        self.is_unimodal = len(linear) == len(moving) > 0 and (facts["is_log_concave"] or is_scale_free)
+
+    @property
+    def roots(self) -> list[Node]:
+        """The nodes for `Objective.prepare` to compute along with its own."""
+        return self._regression.roots() if self._regression else list(self._direct.values())
+
+    def __call__(self, prepared: Prepared) -> Array:
+        """Return θ, (p, B), with zeros where it is not determined."""
+        origin = jnp.zeros((self.size, prepared.block.size))
+        emit = Emitter(prepared.block, prepared.values, origin)
+        if self._regression:
+            misfit = self._regression.local(emit, order=2)
+            return solve_positive(misfit.information, misfit.score).solution
+        return (
+            jnp.stack(emit.per_dataset([self._direct.get(k, self._zero) for k in range(self.size)]))
+            if self.size
+            else origin
+        )

@@ -1,0 +1,76 @@
+"""The block functions that every fit uses. Each takes and returns arrays that lead with the datasets."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxest.engine.block import Block
+from jaxest.engine.newton import Controls, Local, Solution, maximise
+from jaxest.engine.objective import Objective
+from jaxest.engine.staging.emission import Emitter
+
+_FLAGS = 4  # The last fields of a Solution, which travel as the bits of one number.
+_NOISIEST_ROW = 1e-3
+
+
+def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array], is_curved: tuple[bool, ...]) -> Array:
+    """Climb from a start whose NaN entries the family fills in, and return the solution as one table."""
+    start, free, (*settings, is_hurried) = (x.T for x in inputs)
+    family = objective.cache.get("start")
+    impossible = [objective.staged.is_impossible] if objective.staged else []
+    prepared = objective.prepare(block, [*(family.roots if family else ()), *impossible])
+    if family:
+        start = jnp.where(jnp.isnan(start), family(prepared), start)
+    controls = Controls(settings[0], free, np.array(is_curved, bool), *settings[1:], is_hurried=is_hurried > 0)
+    solution = maximise(lambda theta: objective.local(theta, prepared), start, controls)
+    is_invalid = block.lengths == 0
+    for flag in Emitter(prepared.block, prepared.values).per_dataset(impossible):
+        is_invalid |= flag
+    if block.frequencies is not None:
+        is_invalid |= jnp.any(block.frequencies < 0, axis=1) | ~jnp.any(block.counted(), axis=1)
+    solution = solution._replace(
+        value=jnp.where(is_invalid, jnp.nan, jnp.where(jnp.isfinite(solution.value), solution.value, -jnp.inf)),
+        converged=solution.converged & ~is_invalid,
+        is_exhausted=solution.is_exhausted | (solution.noise > _NOISIEST_ROW * block.total_weight()),
+    )
+    flags = sum(jnp.where(flag, 2.0**bit, 0.0) for bit, flag in enumerate(solution[-_FLAGS:]))
+    return jnp.concatenate([jnp.reshape(x, (-1, block.size)) for x in (*solution[:-_FLAGS], flags)]).T
+
+
+def unpack(table: np.ndarray, size: int) -> Solution:
+    """Return the solution that `solve` packed, as views of its table."""
+    end = size + 1 + size * size
+    covariance = table[:, size + 1 : end].reshape(len(table), size, size)
+    flags = table[:, -1].astype(np.uint8)
+    return Solution(
+        table[:, :size],
+        table[:, size],
+        covariance,
+        *table[:, end:-1].T,
+        *(flags & 1 << bit > 0 for bit in range(_FLAGS)),
+    )
+
+
+def values(objective: Objective, block: Block, theta: Array) -> tuple[Array, Array]:
+    """The value and its noise at each of K points, (B, K, p)."""
+    prepared = objective.prepare(block)
+    found = lax.map(lambda point: objective.local(point, prepared, order=0), theta.transpose(1, 2, 0))
+    return jnp.where(jnp.isfinite(found.value), found.value, -jnp.inf).T, found.noise.T
+
+
+def local(objective: Objective, block: Block, theta: Array) -> Local:
+    """The value and two derivatives."""
+    return Local(*(jnp.moveaxis(x, -1, 0) for x in objective.local(theta.T, objective.prepare(block))))
+
+
+def score_products(objective: Objective, block: Block, theta: Array) -> Array:
+    """The weighted sum of each row's score times its transpose."""
+
+    def of_dataset(theta: Array, given: dict[str, Array], columns: dict[str, Array], weights: Array) -> Array:
+        score_of = (jax.jacfwd if objective.size <= 8 else jax.grad)(objective.row)
+        scores = jax.vmap(score_of, (None, None, 0))(theta, given, columns | block.shared)
+        scores = jnp.where(weights[:, None] != 0, scores, 0.0)
+        return (weights[:, None] * scores).T @ scores
+
+    return jax.vmap(of_dataset)(theta, block.given, block.columns, block.weights())

@@ -1,0 +1,205 @@
+"""Find each dataset's maximum: a fast pass for all, more starts where there may be several, care for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxest.engine import integers
+from jaxest.engine.diagnosis import Diagnosis
+from jaxest.engine.newton import Solution
+from jaxest.engine.problem import Problem
+from jaxest.engine.search import Search
+from jaxest.engine.status import Status
+from jaxest.engine.validity import impossible_rows
+from jaxest.engine.verdict import Maximum
+
+_FAST_STEPS = 40
+_FIRST_STARTS, _FURTHER_STARTS = 4, 12
+_COORDINATES_AT_ONCE = 1 << 15
+SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
+
+
+def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: int | None = None) -> Maximum:
+    """Return the maximum of every dataset, or what there is instead.
+
+    ``start``, (count, p), has NaN for the coordinates that are not given. ``restarts`` is the number of further starts
+    to try; by default a few are tried, unless the model is known to have one maximum or a whole start is given.
+    """
+    if problem.integers:
+        return integers.maximise(
+            problem, lambda held, index: find_maximum(held, None if start is None else start[index], restarts)
+        )
+    count, family = problem.datasets.count, problem.family_start
+    is_given = np.zeros(problem.space.size, bool) if start is None else ~np.isnan(start).any(axis=0)
+    start = np.broadcast_to(np.nan, (count, problem.space.size)) if start is None else start
+    needs_one_climb = family.is_unimodal or is_given.all() or restarts == 0
+    if not (needs_one_climb and (family.covers | is_given).all()) or restarts:
+        found = _unsolved(problem)
+        for index in _slabs(problem, np.arange(count)):
+            found.put(
+                index, _searched(problem, index, start[index], 1 if needs_one_climb else _FIRST_STARTS, restarts or 0)
+            )
+        return found
+    solution = _fast_pass(problem, None, start)
+    found = Maximum.of(solution, start, problem.given)
+    for index in _slabs(problem, np.flatnonzero(found.status)):
+        first = _diagnosed(problem, index, start[index], Solution(*(x[index] for x in solution)))
+        found.put(index, _retried(problem, index, start[index], first))
+    return found
+
+
+def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: float) -> Solution:
+    """Return the solution from each of K starts, (m, K, p), with arrays that lead with (m, K)."""
+    count, tries, size = starts.shape
+    solution = problem.solve(starts.reshape(count * tries, size), np.repeat(index, tries), **options)  # type: ignore[arg-type]
+    return Solution(*(x.reshape(count, tries, *x.shape[1:]) for x in solution))
+
+
+def wide_starts(search: Search, anchor: np.ndarray, count: int) -> np.ndarray:
+    """Return ``count`` starts for each dataset that owe little to the one given: the best of many, and some near ``anchor``."""
+    unknown = np.full(anchor.shape, np.nan)
+    best = search.best(search.points(unknown, 16 * max(6, count // 2)), count)
+    best[:, 0] = search.swept(best[:, 0], unknown)
+    jolts = np.random.default_rng(0).normal(size=(count // 3, anchor.shape[1]))
+    near = np.where(search.problem.space.is_curved, anchor[:, None] + jolts, anchor[:, None] * np.exp(jolts))
+    best[:, count - count // 3 :] = np.where(np.isfinite(near), near, best[:, count - count // 3 :])
+    return best
+
+
+def _slabs(problem: Problem, index: np.ndarray) -> Iterator[np.ndarray]:
+    """Split datasets into groups small enough for many points each to fit in memory."""
+    step = max(1, _COORDINATES_AT_ONCE // max(1, problem.space.size) ** 2)
+    return (index[first : first + step] for first in range(0, len(index), step))
+
+
+def _unsolved(problem: Problem) -> Maximum:
+    count, size = problem.datasets.count, problem.space.size
+    vectors = (np.empty((count, size)) for _ in range(3))
+    return Maximum(
+        *vectors,
+        np.empty(count),
+        np.empty((count, size, size)),
+        np.empty(count, np.int8),
+        np.empty((count, size), np.int8),
+        np.empty(count),
+        problem.given,
+    )  # type: ignore[call-arg]
+
+
+def _fast_pass(problem: Problem, index: np.ndarray | None, start: np.ndarray) -> Solution:
+    """Blocks do not wait for stragglers, which start again together and so take the same path as they would alone."""
+    solution = problem.solve(start, index, steps=_FAST_STEPS, is_hurried=True)
+    if (late := np.flatnonzero(solution.is_cut_short)).size:
+        again = problem.solve(start[late], late if index is None else index[late], steps=_FAST_STEPS)
+        for array, new in zip(solution, again, strict=True):
+            array[late] = new
+    return solution
+
+
+def _diagnosed(problem: Problem, index: np.ndarray, start: np.ndarray, solution: Solution) -> Maximum:
+    found = Maximum.of(solution, start, {})
+    is_invalid = np.isnan(solution.value)
+    if (undefined := np.flatnonzero(np.isneginf(solution.value))).size:
+        is_invalid[undefined] = problem.datasets.take(index[undefined]).faulty()
+    Diagnosis(problem, index, found, solution).run()
+    _settle_invalid(found, is_invalid)
+    found.covariance[found.status == Status.NOT_CONVERGED] = np.nan
+    return found
+
+
+def _settle_invalid(found: Maximum, rows: np.ndarray) -> None:
+    found.status[rows], found.iterations[rows] = Status.INVALID_DATA, 0
+    for array in (found.theta, found.value, found.covariance):
+        array[rows] = np.nan
+
+
+def _searched(problem: Problem, index: np.ndarray, start: np.ndarray, tries: int, restarts: int) -> Maximum:
+    """Climb from the most promising points. Where they end at different heights, there are rivals, so look further."""
+    family, search = problem.family_start, Search(problem, index)
+    known = start
+    if family.covers.any():
+        known = np.where(family.covers, problem.solve(start, index, steps=1).theta, start)
+    is_collapsed = problem.objective.staged is not None and problem.objective.staged.is_collapsed
+    starts = search.best(search.points(start if tries > 1 else known, 32), min(tries, 2) if is_collapsed else tries)
+    if family.covers.any() and tries > 1:
+        starts = np.concatenate([search.best(search.points(known, 16), 1), starts[:, :-1]], axis=1)
+    if not np.isnan(start).all() or (tries == 1 and not is_collapsed):
+        starts[:, 0] = search.swept(starts[:, 0], known, sweeps=1)
+    found, has_rivals = _best_of(problem, index, starts)
+    if restarts:
+        _improve(problem, index, found, np.arange(len(index)), wide_starts(search, found.anchor, restarts))
+    return _retried(problem, index, start, found, has_rivals)
+
+
+def _best_of(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: float) -> tuple[Maximum, np.ndarray]:
+    """Return the best outcome of several starts, the earliest among equals, and whether any ended elsewhere."""
+    all_ends, rows = climbs(problem, index, starts, **{"steps": 2 * _FAST_STEPS} | options), np.arange(len(index))
+    is_sound = all_ends.converged & ~all_ends.is_collinear & ~all_ends.is_exhausted
+    heights = np.nan_to_num(all_ends.value, nan=-np.inf, neginf=-np.inf)
+
+    def highest(among: np.ndarray) -> np.ndarray:
+        scores = np.where(among, heights, -np.inf)
+        return np.argmax(scores >= scores.max(axis=1, keepdims=True) - SAME_HEIGHT, axis=1)
+
+    def outcome(rows: np.ndarray, picks: np.ndarray) -> Maximum:
+        return _diagnosed(problem, index[rows], starts[rows, picks], Solution(*(x[rows, picks] for x in all_ends)))
+
+    # A climb that did not converge may have found an edge or a wall that is higher still.
+    other = highest(~is_sound & ~all_ends.is_exhausted)
+    has_sound = is_sound.any(axis=1)
+    found = outcome(rows, np.where(has_sound, highest(is_sound), highest(np.ones_like(is_sound))))
+    is_higher = heights[rows, other] > found.value + SAME_HEIGHT
+    if (some := np.flatnonzero(has_sound & is_higher & ~all_ends.is_exhausted[rows, other])).size:
+        _keep_better(found, some, outcome(some, other[some]))
+    return found, (heights < heights.max(axis=1, keepdims=True) - SAME_HEIGHT).any(axis=1)
+
+
+def _keep_better(found: Maximum, rows: np.ndarray, other: Maximum) -> None:
+    """Take a higher outcome, except that a sound maximum stands against one that is unbounded or unexplained."""
+    old = found.take(rows)
+    is_explained = lambda outcome: (outcome.status < Status.INVALID_DATA) & np.isfinite(outcome.value)
+    with np.errstate(invalid="ignore"):
+        gain = other.value - old.value
+    is_interior = other.status == Status.CONVERGED
+    is_better = np.where(
+        is_explained(old),
+        is_explained(other) & (gain > SAME_HEIGHT),
+        np.where(np.isposinf(old.value), is_interior, gain > np.where(is_explained(other), -SAME_HEIGHT, SAME_HEIGHT)),
+    )
+    found.put(rows[is_better], other.take(np.flatnonzero(is_better)))
+
+
+def _improve(
+    problem: Problem, index: np.ndarray, found: Maximum, rows: np.ndarray, starts: np.ndarray, **options: float
+) -> None:
+    if rows.size:
+        _keep_better(found, rows, _best_of(problem, index[rows], starts, **options)[0])
+
+
+def _retried(
+    problem: Problem, index: np.ndarray, start: np.ndarray, found: Maximum, has_rivals: np.ndarray | bool = False
+) -> Maximum:
+    """Where the outcome may be the start's fault, try damped steps and then other starts."""
+    family, is_given = problem.family_start, not np.isnan(start).all()
+    is_odd = lambda: (found.status != Status.CONVERGED) & (found.status != Status.INVALID_DATA)
+    if family.is_unimodal and family.covers.all():
+        if is_given:
+            rows = np.flatnonzero(is_odd())
+            _improve(problem, index, found, rows, np.full((len(rows), 1, start.shape[1]), np.nan))
+        is_doubtful = lambda: found.status == Status.NOT_CONVERGED
+    else:
+        is_doubtful = lambda: is_odd() & (found.status != Status.BOUNDARY)
+    rows = np.flatnonzero(is_doubtful() & np.isfinite(found.value))
+    _improve(problem, index, found, rows, found.origin[rows, None], damping=1.0, steps=2_000)
+    if (
+        rows := np.flatnonzero(is_doubtful() | (has_rivals & (found.status != Status.INVALID_DATA)))
+    ).size and start.shape[1]:
+        starts = wide_starts(Search(problem, index[rows]), found.origin[rows], _FURTHER_STARTS)
+        _improve(problem, index, found, rows, starts)
+        if (undefined := np.flatnonzero(np.isneginf(found.value[rows]))).size:
+            is_blamed = impossible_rows(problem, index[rows[undefined]], starts[undefined]) >= 0
+            _settle_invalid(found, rows[undefined[is_blamed]])
+    found.theta[np.isneginf(found.value)] = np.nan
+    return found

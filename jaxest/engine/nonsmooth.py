@@ -1,0 +1,134 @@
+"""Maxima at a wall, where the support ends, or at a kink: follow the maximum of a rounded objective as it sharpens."""
+
+import numpy as np
+
+from jaxest.engine.curvature import Spectrum
+from jaxest.engine.newton import Solution
+from jaxest.engine.problem import Problem
+from jaxest.engine.staging import relaxing
+from jaxest.engine.staging.calculus import variables_of
+from jaxest.engine.status import Status
+from jaxest.engine.verdict import Maximum, Role
+
+_SOFTNESSES = 10.0 ** -np.arange(1, 11)
+_SOFTEST_TRUSTED = 1e-4
+_POINTS = 16
+
+
+def relaxations(problem: Problem) -> list[bool]:
+    """Return the values of ``smooths_kinks`` that are worth trying."""
+    objective = problem.objective
+    if "relaxations" not in objective.cache:
+        finders = {False: relaxing.moving_walls, True: relaxing.kinks} if objective.staged else {}
+        objective.cache["relaxations"] = [
+            key for key, find in finders.items() if find(objective.graph, objective.staged.expression)
+        ]  # type: ignore[union-attr]
+    return objective.cache["relaxations"]
+
+
+def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarray, smooths_kinks: bool) -> Maximum:
+    """Return ``found``, the outcomes for the datasets at ``index``, with those settled that end at a wall or a kink."""
+    problem = problem.take(index)
+    last, before, softness, is_unbounded = _sharpened(problem, start, smooths_kinks)
+    found.settle(np.flatnonzero(is_unbounded), Status.NO_MAXIMUM, Role.FLAT)
+    found.value[is_unbounded] = np.inf
+    rows = np.flatnonzero((softness <= _SOFTEST_TRUSTED) & ~is_unbounded)
+    if not rows.size:
+        return found
+    last, before = (Solution(*(x[rows] for x in solution)) for solution in (last, before))
+    plain = problem.solve(last.theta, rows, steps=8)
+    outcome = Maximum.of(plain, found.origin[rows], {})  # Some climbs had only been stopped on their way.
+    outcome.iterations[:] = found.iterations[rows] + last.iterations
+    # Rounding sets the variance of a coordinate that it holds in place, so that variance changes with the softness.
+    ratio = np.diagonal(last.covariance, axis1=1, axis2=2) / np.diagonal(before.covariance, axis1=1, axis2=2)
+    is_pressed, is_loose = ratio < 0.5, ratio > 2
+    odd = np.flatnonzero(outcome.status != Status.CONVERGED)
+    outcome.anchor[odd], outcome.covariance[odd] = last.theta[odd], last.covariance[odd]
+    outcome.value[odd] = problem.values(last.theta[odd, None], rows[odd])[:, 0]
+    if smooths_kinks:
+        _settle_kinks(problem, rows[odd], outcome, odd)
+    else:
+        flat, pressed = odd[is_loose[odd].any(axis=1)], odd[is_pressed[odd].any(axis=1) & ~is_loose[odd].any(axis=1)]
+        roles = np.where(is_loose, Role.FLAT, np.where(is_pressed, Role.WALL, Role.REGULAR))
+        outcome.settle(flat, Status.NOT_IDENTIFIED, roles[flat])
+        outcome.settle(pressed, Status.BOUNDARY, roles[pressed])
+        # The path is straight in the softness at its end, and each softness is a tenth of the one before.
+        outcome.theta[pressed] += (last.theta - before.theta)[pressed] / 9
+    is_settled = (outcome.status != Status.NOT_CONVERGED) & (
+        outcome.value >= found.value[rows] - 1e-6 - 1e3 * softness[rows]
+    )
+    found.put(rows[is_settled], outcome.take(np.flatnonzero(is_settled)))
+    return found
+
+
+def _sharpened(
+    problem: Problem, start: np.ndarray, smooths_kinks: bool
+) -> tuple[Solution, Solution, np.ndarray, np.ndarray]:
+    """The last two maxima on the path, the last one's softness, and whether the path rose without bound."""
+    count = len(start)
+    soft = lambda softness, anchor: problem.with_objective(
+        lambda objective: objective.relaxed(smooths_kinks),
+        {relaxing.SOFTNESS: np.full(count, softness), relaxing.ANCHOR: anchor},
+    )
+    last = soft(_SOFTNESSES[0], start).solve(start, steps=200)
+    anchor, before = last.theta.copy(), Solution(*(np.array(x) for x in last))
+    reached, is_unbounded = np.ones(count), np.zeros(count, bool)
+    rows = np.flatnonzero(np.isfinite(last.value))
+    for softness in _SOFTNESSES:
+        if not rows.size:
+            break
+        new = soft(softness, anchor).solve(
+            last.theta[rows], rows, steps=200, tolerance=min(1e-8, 1e-3 * softness), level=0.0
+        )
+        # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.
+        is_unbounded[rows] = new.is_exhausted & (softness >= _SOFTEST_TRUSTED) & (new.value > last.value[rows] + 1)
+        is_good = new.converged & ~new.is_exhausted
+        rows = rows[is_good]
+        for older, old, array in zip(before, last, new, strict=True):
+            older[rows], old[rows] = old[rows], array[is_good]
+        reached[rows] = softness
+    return last, before, reached, is_unbounded
+
+
+def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: np.ndarray) -> None:
+    """At a kink the Hessian misses the curvature that the jump in slope stands for; the scores' products have it."""
+    if not rows.size:
+        return
+    objective, is_kinked = problem.objective, np.zeros(problem.space.size, bool)
+    assert objective.staged is not None
+    for x in variables_of(relaxing.kinks(objective.graph, objective.staged.expression).values()):
+        is_kinked[list(x.setting[2:] if x.op == "leaf" else x.setting)] = True
+    theta = outcome.anchor[rows]
+    products = problem.score_products(theta, index)
+    if np.count_nonzero(is_kinked) == 1:
+        k = int(np.argmax(is_kinked))
+        unit = 1 / np.sqrt(products[:, k, k])
+        reach = np.where(np.isfinite(unit), unit, 1e-3 * (1 + np.abs(theta[:, k])))
+        theta[:, k] = sum(_end_of_top(problem, index, theta, k, side * reach) for side in (-1, 1)) / 2
+    smooth = problem.solve(theta, index, np.broadcast_to(~is_kinked, theta.shape))
+    information = np.where(np.outer(is_kinked, is_kinked), products, problem.local(smooth.theta, index).information)
+    spectrum = Spectrum.of(information)
+    is_null = spectrum.values < 1e-12
+    covariance = spectrum.inverse_without(is_null)
+    outcome.anchor[rows], outcome.value[rows] = smooth.theta, smooth.value
+    outcome.covariance[rows] = np.where(spectrum.involves(is_null)[:, :, None], np.nan, covariance)
+    outcome.settle(
+        rows[smooth.converged & np.isfinite(smooth.theta).all(axis=1)],
+        Status.CONVERGED,
+        np.where(is_kinked, Role.KINK, Role.REGULAR),
+    )
+
+
+def _end_of_top(problem: Problem, index: np.ndarray, theta: np.ndarray, k: int, reach: np.ndarray) -> np.ndarray:
+    """How far coordinate k can go one way before the value falls: to the end of a flat top, such as a median's."""
+    (top,), (noise,) = (x.T for x in problem.values_and_noise(theta[:, None], index))
+    rows, points = np.arange(len(theta)), np.repeat(theta[:, None], _POINTS, axis=1)
+    inner, offsets = np.zeros(len(theta)), reach[:, None] * 4.0 ** np.arange(-10, _POINTS - 10)
+    for _ in range(12):
+        points[:, :, k] = theta[:, k, None] + offsets
+        is_level = problem.values(points, index) >= (top - noise)[:, None]
+        is_level[:, -1] = False
+        first = np.argmin(is_level, axis=1)
+        inner = np.where(first > 0, offsets[rows, first - 1], inner)
+        offsets = np.linspace(inner, offsets[rows, first], _POINTS + 1)[1:].T
+    return theta[:, k] + inner

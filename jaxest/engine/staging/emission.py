@@ -1,0 +1,219 @@
+"""Turn graph nodes into JAX operations on a block: (B, L) for rows, (B, 1) for datasets, (1, L) for shared rows."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxest.engine.block import Block
+from jaxest.engine.staging.graph import PARAMETER, ROW, Node, in_order
+from jaxest.numerics import elementary
+
+_OPERATIONS: dict[str, Callable[..., Array]] = {
+    "add": lax.add,
+    "deviation": lax.sub,
+    "div": lax.div,
+    "pow": lax.pow,
+    "sqrt": lax.sqrt,
+    "hypot": lambda a, b: lax.sqrt(a * a + b * b),
+    "hypot_slope": lambda a, size, _: lax.div(a, size),
+    "abs": lax.abs,
+    "max": lax.max,
+    "min": lax.min,
+    "gt": lax.gt,
+    "ge": lax.ge,
+    "eq": lax.eq,
+    "not": lax.bitwise_not,
+    "and": lambda *conditions: functools.reduce(lax.bitwise_and, conditions),
+    "or": lambda *conditions: functools.reduce(lax.bitwise_or, conditions),
+    "truncate": jnp.trunc,
+    "exp": jax.jit(elementary.exp),
+    "log": jax.jit(elementary.log),
+    "log1p": jax.jit(elementary.log1p),
+}
+_WRAPPERS = ("custom", "log_gamma", "frozen")  # Their value is their first argument.
+_CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not", "and", "or")
+
+
+def computed_from(node: Node) -> Sequence[Node]:
+    """Return the arguments that are needed for a node's value."""
+    if node.op in _WRAPPERS:
+        return node.args[:1]
+    return () if node.op == "design" and _whole_input(node) else node.args
+
+
+def _whole_input(design: Node) -> tuple[str, str] | None:
+    """The input that a design matrix is, entry for entry."""
+    source, name, _ = design.args[0].setting if design.args[0].op == "leaf" else (None, None, None)
+    is_whole = all(x.op == "leaf" and x.setting == (source, name, k) for k, x in enumerate(design.args))
+    return (source, name) if is_whole and source in ("columns", "shared") else None
+
+
+def worth_keeping(roots: Iterable[Node]) -> list[Node]:
+    """Return the parameter-free nodes to compute once. Cheap ones are redone at each step, to spare the cache."""
+
+    def is_redone(node: Node) -> bool:
+        is_cheap = node.op in _CHEAP or (node.op == "product" and min(node.setting[1]) > 0)
+        return bool(node.varies & PARAMETER) or not node.varies or bool(node.varies & ROW and is_cheap)
+
+    reached = in_order(roots, lambda node: computed_from(node) if is_redone(node) else ())
+    return [node for node in reached if not is_redone(node)]
+
+
+class Emitter:
+    """Evaluates nodes for one block, sharing what they have in common.
+
+    Parameters
+    ----------
+    rows
+        A block; or, if ``known`` holds everything that the data decide, its `Block.rows_only`.
+    known
+        Values computed earlier, by node number.
+    theta
+        The coordinates, (p, B).
+    """
+
+    def __init__(self, rows: Block, known: Mapping[int, Array] | None = None, theta: Array | None = None) -> None:
+        self.block, self.theta = rows, theta
+        self.values: dict[int, Any] = dict(known or {})
+        self._shared_work: dict[tuple[str, Node], Array] = {}
+
+    def __call__(self, roots: Sequence[Node]) -> list[Any]:
+        """Return the value of each root."""
+        nodes = in_order(roots, lambda node: () if node.number in self.values else computed_from(node))
+        nodes = [node for node in nodes if node.number not in self.values]
+        # Sums that do not wait for each other make one pass over the rows, and come after all else in their round.
+        rounds: dict[Node, int] = {}
+        for node in nodes:
+            rounds[node] = max(
+                (rounds.get(x, 0) + (x.op == "sum" and x in rounds) for x in computed_from(node)), default=0
+            )
+        position = lambda node: (rounds[node], node.op == "sum")
+        for (_, are_sums), group in itertools.groupby(sorted(nodes, key=position), position):
+            if are_sums:
+                self._sum_together(list(group))
+            else:
+                for node in group:
+                    self.values[node.number] = self._evaluate(node)
+        return [self.values[root.number] for root in roots]
+
+    def per_dataset(self, roots: Sequence[Node]) -> list[Array]:
+        """Return values that no row affects, each as (B,)."""
+        return [_broadcast(value, (self.block.size, 1)).reshape(-1) for value in self(roots)]
+
+    def weighted(self, value: Any, mask: Any = True) -> Array:
+        """Return a row value times its weight as (B, L), with zeros on padding and where ``mask`` fails."""
+        counts, weights = self.block.counted(), self.block.frequencies
+        counts = counts if mask is True else lax.bitwise_and(counts, mask)
+        value = value if weights is None else lax.mul(value, weights)
+        return lax.select(counts, _broadcast(value, counts.shape), lax.full(counts.shape, 0.0))
+
+    def _sum_together(self, sums: list[Node]) -> None:
+        if self.block.frequencies is None:
+            for node in [node for node in sums if node.args[0].equals(1) and node.args[1].is_constant]:
+                self.values[node.number] = self.block.lengths[:, None]
+                sums.remove(node)
+        if sums:
+            rows = [self.weighted(*(self.values[x.number] for x in node.args)) for node in sums]
+            totals = lax.reduce(rows, [0.0] * len(rows), lambda a, b: list(map(lax.add, a, b)), (1,))
+            self.values.update(
+                (node.number, lax.expand_dims(total, (1,))) for node, total in zip(sums, totals, strict=True)
+            )
+
+    def _evaluate(self, node: Node) -> Any:
+        inputs = [self.values[argument.number] for argument in computed_from(node)]
+        if node.op in _OPERATIONS:
+            return _OPERATIONS[node.op](*inputs)
+        match node.op:
+            case "constant":
+                return node.setting
+            case "leaf":
+                return self._leaf(*node.setting)
+            case "product":
+                return self._product(node)
+            case "select":
+                return lax.select(*_broadcast_together(inputs))
+            case "softplus" | "logistic":
+                return self._logistic_function(node, inputs[0])
+            case "elementwise":
+                return node.setting(*_broadcast_together(inputs))[0]
+            case "design":
+                return self._design(node, inputs)
+            case "predictor":
+                beta = self.theta[np.array(node.setting)].T  # type: ignore[index]
+                return beta @ inputs[0][0].T if len(inputs[0]) == 1 else jnp.einsum("blq,bq->bl", inputs[0], beta)
+            case "call":
+                return _call(node, inputs)
+            case "output":
+                return inputs[0][node.setting]
+        return inputs[0]
+
+    def _leaf(self, source: str, name: str, position: int) -> Array:
+        if source == "theta":
+            return lax.expand_dims(lax.index_in_dim(self.theta, position, keepdims=False), (1,))
+        array = self._input(source, name)
+        return array.reshape(array.shape[:2]) if array.shape[2] == 1 else lax.index_in_dim(array, position, 2, False)
+
+    def _input(self, source: str, name: str) -> Array:
+        array = getattr(self.block, source)[name]
+        array = {"columns": array, "shared": array[None], "given": array[:, None]}[source]
+        return array.reshape(*array.shape[:2], -1)
+
+    def _design(self, node: Node, entries: list[Any]) -> Array:
+        if whole := _whole_input(node):
+            return self._input(*whole)[..., : len(node.args)]
+        return jnp.stack(_broadcast_together(entries), axis=-1)
+
+    def _product(self, node: Node) -> Array:
+        size, powers = node.factors
+        total: Any = None if size == 1 else size
+        for factor in sorted(powers, key=lambda factor: (factor.varies & ROW, factor.varies & PARAMETER)):
+            base, exponent = self.values[factor.number], powers[factor]
+            if exponent < 0:
+                base = self._once("reciprocal", factor, functools.partial(lax.div, 1.0, base))
+            value = base if abs(exponent) == 1 else lax.integer_pow(base, abs(exponent))
+            total = value if total is None else lax.mul(total, value)
+        return total
+
+    def _logistic_function(self, node: Node, x: Any) -> Array:
+        size, powers = node.args[0].factors
+        key = (abs(size), *powers.items())  # One exponential serves x and -x.
+        decay = self._once("decay", key, lambda: _OPERATIONS["exp"](lax.neg(lax.abs(x))))
+        if node.op == "softplus":
+            return lax.add(lax.max(x, 0.0), self._once("log1p", key, lambda: _OPERATIONS["log1p"](decay)))
+        larger = self._once("larger", key, lambda: lax.div(1.0, lax.add(decay, 1.0)))
+        return lax.select(lax.gt(x, 0.0), larger, lax.mul(decay, larger))
+
+    def _once(self, purpose: str, key: Any, compute: Callable[[], Array]) -> Array:
+        if (purpose, key) not in self._shared_work:
+            self._shared_work[purpose, key] = compute()
+        return self._shared_work[purpose, key]
+
+
+def _broadcast(value: Any, shape: tuple[int, ...]) -> Array:
+    return value if np.shape(value) == shape else lax.broadcast_in_dim(value, shape, tuple(range(np.ndim(value))))
+
+
+def _broadcast_together(values: Sequence[Any]) -> list[Array]:
+    shape = np.broadcast_shapes(*map(np.shape, values))
+    return [_broadcast(value, shape) for value in values]
+
+
+def _call(node: Node, scalars: list[Any]) -> list[Array]:
+    """Map an operation that the graph keeps whole over rows and datasets; return its outputs' entries."""
+    shape = np.broadcast_shapes((1, 1), *map(np.shape, scalars))
+    entries, arguments, axes = iter(scalars), [], []
+    for aval in node.setting.inputs:
+        own = list(itertools.islice(entries, aval.size))
+        is_mapped = any(np.ndim(entry) for entry in own)
+        stacked = jnp.stack([_broadcast(entry, shape) for entry in own], axis=-1) if is_mapped else jnp.asarray(own)
+        arguments.append(stacked.reshape((-1,) * is_mapped + aval.shape).astype(aval.dtype))
+        axes.append(0 if is_mapped else None)
+    outputs = jax.vmap(node.setting, tuple(axes), axis_size=shape[0] * shape[1])(*arguments)
+    flat = [output.reshape(*shape, -1).astype(bool if output.dtype == bool else float) for output in outputs]
+    return [output[..., k] for output in flat for k in range(output.shape[-1])]

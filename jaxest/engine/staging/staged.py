@@ -1,0 +1,162 @@
+"""An objective as graph nodes: its value, score and information, summed over a dataset."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxest.engine.newton import EPSILON, Local
+from jaxest.engine.staging import functions
+from jaxest.engine.staging.calculus import Calculus, variables_of
+from jaxest.engine.staging.emission import Emitter
+from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node, in_order
+from jaxest.engine.staging.splitting import Wall, splitter_for, sums_over_rows, without_walls
+
+# The information has the square of this many entries, and each is compiled on its own.
+_MOST_SCALARS = 16
+
+
+class Expression(NamedTuple):
+    """What each row adds to an objective, what the dataset adds once, and the conditions for it to be finite."""
+
+    row: Node
+    once: Node
+    walls: list[Wall]
+
+    @classmethod
+    def of(cls, graph: Graph, row: Node, once: Node) -> Expression:
+        (row, walls), (once, more) = (without_walls(graph, node, graph.true) for node in (row, once))
+        return cls(row, once, list(dict.fromkeys(walls + more)))
+
+
+class Staged:
+    """The nodes of an objective and its derivatives.
+
+    Derivatives are taken in scalar entries of θ and in long linear predictors. Those in a predictor stay row values
+    until `local` multiplies them by its design matrix.
+    """
+
+    def __init__(self, calculus: Calculus, expression: Expression, size: int) -> None:
+        g = calculus.graph
+        self.expression, self.size = expression, size
+        variables = variables_of([expression.row, expression.once])
+        self.scalars = {node.setting[2]: node for node in variables if node.op == "leaf"}
+        self.predictors = [node for node in variables if node.op == "predictor"]
+        if len(self.scalars) > _MOST_SCALARS:
+            raise CannotStage
+
+        def derivatives(root: Node) -> dict[tuple[int, ...], Node]:
+            first = {i: calculus.derivative(root, variable) for i, variable in self.scalars.items()}
+            second = {(i, j): calculus.derivative(first[i], self.scalars[j]) for i in first for j in first if j <= i}
+            return {
+                (): root,
+                **{(i,): node for i, node in first.items()},
+                **{ij: g.negate(node) for ij, node in second.items()},
+            }
+
+        by_row, once = derivatives(expression.row), derivatives(expression.once)
+        parts = sums_over_rows(splitter_for(g, expression.row), list(by_row.values()))
+        self.totals = {key: g.add(*own, once[key]) for key, own in zip(by_row, parts, strict=True)}
+        sizes = (functions.absolute(g, part) for part in (*parts[0], expression.once, g.sum(g.one)))
+        self.noise = g.scale(2 * EPSILON, g.add(*sizes))
+
+        is_data = lambda wall: not (wall.mask.varies | wall.condition.varies) & PARAMETER
+        self.is_impossible = _is_broken(g, [wall for wall in expression.walls if is_data(wall)])
+        is_broken = g.logical_or(
+            self.is_impossible, _is_broken(g, [wall for wall in expression.walls if not is_data(wall)])
+        )
+        self.totals[()] = g.select(is_broken, g.constant(-math.inf), self.totals[()])
+
+        self.slopes = {eta: calculus.derivative(expression.row, eta) for eta in self.predictors}
+        self.curvatures = {
+            (eta, other): g.negate(calculus.derivative(slope, other))
+            for k, (eta, slope) in enumerate(self.slopes.items())
+            for other in (*self.predictors[: k + 1], *self.scalars.values())
+        }
+
+    def roots(self, order: int = 2) -> list[Node]:
+        """Return the nodes that `local` evaluates."""
+        by_row = [*self.slopes.values(), *(eta.args[0] for eta in self.predictors)] * (order > 0) + [
+            *self.curvatures.values()
+        ] * (order > 1)
+        return [self.noise, *(node for key, node in self.totals.items() if len(key) <= order), *by_row]
+
+    @property
+    def is_collapsed(self) -> bool:
+        """Whether sufficient statistics leave nothing to do per row."""
+        return not any(node.is_mixed for node in in_order([self.totals[()]]))
+
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the information is the same at every θ."""
+        second = [*(node for key, node in self.totals.items() if len(key) == 2), *self.curvatures.values()]
+        return not any(node.varies & PARAMETER for node in second)
+
+    def local(self, emit: Emitter, order: int) -> Local:
+        """Return the value and the derivatives up to ``order``; the others are None."""
+        emit(self.roots(order))
+        lanes, positions = emit.block.size, range(self.size)
+
+        def stacked(keys: Sequence[tuple[int, ...]]) -> Array:
+            entries = [emit.per_dataset([self.totals[key]])[0] if key in self.totals else None for key in keys]
+            if all(entry is None for entry in entries):
+                return lax.full((len(keys), lanes), 0.0)
+            return jnp.stack([lax.full((lanes,), 0.0) if entry is None else entry for entry in entries])
+
+        score = information = None
+        # Beside a long predictor, only the few scalars are stacked, and then put in their places.
+        own = np.array(sorted(self.scalars) if self.predictors else positions, int)
+        if order > 0:
+            score = stacked([(i,) for i in own])
+            if self.predictors:
+                score = jnp.zeros((self.size, lanes)).at[own].set(score)
+            for eta, slope in self.slopes.items():
+                score = score.at[np.array(eta.setting)].add(_project(emit, eta, slope))
+        if order > 1:
+            information = stacked([(max(i, j), min(i, j)) for i in own for j in own]).reshape(len(own), len(own), lanes)
+            if self.predictors:
+                information = jnp.zeros((self.size, self.size, lanes)).at[np.ix_(own, own)].set(information)
+            for (eta, other), curvature in self.curvatures.items():
+                if not curvature.equals(0):
+                    is_scalar = other.op == "leaf"
+                    part = _project(emit, eta, curvature)[:, None] if is_scalar else _gram(emit, eta, other, curvature)
+                    rows, columns = eta.setting, other.setting[2:] if is_scalar else other.setting
+                    information = information.at[np.ix_(rows, columns)].add(part)
+                    if other is not eta:
+                        information = information.at[np.ix_(columns, rows)].add(part.swapaxes(0, 1))
+        value, noise = emit.per_dataset([self.totals[()], self.noise])
+        return Local(value, score, information, noise)
+
+
+def _is_broken(graph: Graph, walls: list[Wall]) -> Node:
+    """Whether any row fails a condition."""
+    failures = [graph.logical_and(wall.mask, graph.logical_not(wall.condition)) for wall in walls]
+    count = graph.sum(graph.one, graph.logical_or(*(node for node in failures if node.varies & ROW)))
+    in_rows = graph.logical_not(graph.compare("eq", count, graph.zero))
+    return graph.logical_or(in_rows, *(node for node in failures if not node.varies & ROW))
+
+
+def _design(emit: Emitter, predictor: Node) -> Any:
+    design = emit([predictor.args[0]])[0]
+    # Rows of weight 0 may hold anything, and 0 · NaN would spread it.
+    return design if emit.block.frequencies is None else jnp.where(emit.block.counted()[..., None], design, 0.0)
+
+
+def _project(emit: Emitter, predictor: Node, row: Node) -> Array:
+    """Xᵀv, as (q, B)."""
+    design, values = _design(emit, predictor), emit.weighted(emit([row])[0])
+    return (values @ design[0] if len(design) == 1 else jnp.einsum("bl,blq->bq", values, design)).T
+
+
+def _gram(emit: Emitter, left: Node, right: Node, row: Node) -> Array:
+    """XᵀWZ, as (q, r, B)."""
+    scaled = _design(emit, left) * emit.weighted(emit([row])[0])[..., None]
+    design = _design(emit, right)
+    return (
+        jnp.einsum("blq,lr->qrb", scaled, design[0]) if len(design) == 1 else jnp.einsum("blq,blr->qrb", scaled, design)
+    )

@@ -1,0 +1,143 @@
+"""`Fit`: the result of maximum likelihood."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxest.engine.problem import Problem
+from jaxest.engine.verdict import Maximum
+from jaxest.estimators import paths, reasons
+from jaxest.estimators.likelihood_result import LikelihoodResult
+from jaxest.estimators.natural import natural_covariance, natural_estimates
+from jaxest.estimators.result import read_only
+from jaxest.inference import wald
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Fit(LikelihoodResult):
+    """Maximum-likelihood estimates for one dataset or a batch.
+
+    Attributes
+    ----------
+    loglik, aic, bic : numpy.ndarray
+        The greatest log-likelihood, all constants included, and the information criteria.
+    n_obs : numpy.ndarray
+        The number of observations, counted by their weights.
+    iterations : numpy.ndarray
+        The number of Newton steps.
+    covariance : str
+        How ``cov`` and ``se`` were estimated.
+    """
+
+    covariance: str = "observed"
+
+    @classmethod
+    def of(cls, problem: Problem, maximum: Maximum, covariance: np.ndarray, kind: str, **fields: Any) -> Fit:
+        """Return the fit for a maximum, with this covariance of θ."""
+        datasets, params = problem.datasets, problem.model.params
+        shape, cov = datasets.batch_shape, natural_covariance(problem, maximum, covariance)
+        with np.errstate(invalid="ignore"):
+            se = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
+        return cls(
+            params={name: x.reshape(shape + x.shape[1:]) for name, x in natural_estimates(problem, maximum).items()},
+            se=wald.unflatten(se, {name: param.shape for name, param in params.items()}, shape),
+            status=maximum.status.reshape(shape),
+            cov=cov.reshape(shape + cov.shape[1:]),
+            ranges=params,
+            batch_shape=shape,
+            labels=datasets.labels,
+            coords=datasets.coords,
+            term_names=problem.term_names(),
+            problem=problem,
+            maximum=maximum,
+            covariance=kind,
+            **fields,
+        )
+
+    @functools.cached_property
+    def loglik(self) -> np.ndarray:
+        return self._batched(self.maximum.value)
+
+    @functools.cached_property
+    def n_obs(self) -> np.ndarray:
+        return self._batched(self.problem.datasets.n_obs)
+
+    @functools.cached_property
+    def iterations(self) -> np.ndarray:
+        return self._batched(self.maximum.iterations.astype(int))
+
+    @property
+    def n_params(self) -> int:
+        """The number of parameters that were estimated."""
+        return self.problem.space.size + len(self.problem.integers)
+
+    @property
+    def aic(self) -> np.ndarray:
+        return 2 * self.n_params - 2 * self.loglik
+
+    @property
+    def bic(self) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.n_params * np.log(self.n_obs) - 2 * self.loglik
+
+    def history(self) -> dict[str, np.ndarray]:
+        """Return the iterates of the climb that found the maximum, and their log-likelihood under ``"loglik"``.
+
+        Each array has the shape ``(*batch, step, *shape)`` and begins with the start. A dataset that finished early
+        repeats its last value. The climb is replayed, so a fit that does not ask pays nothing.
+        """
+        return {
+            name: x.reshape(self.batch_shape + x.shape[1:])
+            for name, x in paths.history(self.problem, self.maximum).items()
+        }
+
+    def modes(self, restarts: int = 32) -> pd.DataFrame:
+        """Return the local maxima that ``restarts`` starts lead to, the highest of each dataset first.
+
+        The table has one row per dataset and mode, with its ``loglik``, the number of ``starts`` that reached it, and a
+        column per term. Modes of equal height, such as a mixture's relabellings, are one row.
+        """
+        return paths.modes(self, restarts)
+
+    def _batched(self, values: np.ndarray) -> np.ndarray:
+        return read_only(values.reshape(self.batch_shape))
+
+    def _reason(self, flat_index: int) -> str:
+        return reasons.explain(self, flat_index)
+
+    def _fields_at(self, positions: np.ndarray) -> dict[str, Any]:
+        problem = self.problem.take(positions)
+        problem = problem.on(dataclasses.replace(problem.datasets, batch_shape=positions.shape), problem.given)
+        return super()._fields_at(positions) | {"problem": problem, "maximum": self.maximum.take(positions)}
+
+    def _title(self) -> str:
+        return f"Maximum-likelihood fit of {self.problem.model.name}"
+
+    def _facts(self) -> Mapping[str, Any]:
+        facts: dict[str, Any] = {
+            "observations": self.n_obs,
+            "log-likelihood": self.loglik,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+        if dropped := int(self.problem.datasets.dropped.sum()):
+            facts["missing rows dropped"] = dropped
+        if held := [
+            name
+            for name in self.problem.model.params
+            if name in self.problem.given and name not in self.problem.integers
+        ]:
+            facts["fixed"] = ", ".join(held)
+        if self.covariance != "observed":
+            facts["covariance"] = self.covariance
+        if notes := getattr(self.problem.model, "notes", ()):
+            facts["notes"] = " ".join(notes)
+        return facts

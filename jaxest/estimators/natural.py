@@ -1,0 +1,82 @@
+"""Carry what the solver found over to the parameters as the user declared them."""
+
+import numpy as np
+
+from jaxest.engine.problem import Problem
+from jaxest.engine.search import responses
+from jaxest.engine.status import Status
+from jaxest.engine.verdict import Maximum, Role
+
+_SNAP = 1e-7  # In standard deviations of the data.
+
+
+def natural_estimates(problem: Problem, maximum: Maximum) -> dict[str, np.ndarray]:
+    """Return every parameter, held ones included, as (count, *shape)."""
+    space = problem.space
+    estimates = space.natural(maximum.theta)
+    if maximum.status.any() or maximum.roles.any():
+        for name, param in space.params.items():
+            roles, flat = maximum.roles[:, space.slices[name]], estimates[name].reshape(len(maximum.theta), -1)
+            if param.is_interval:
+                # Running away towards zero is no estimate of zero.
+                flat[(roles == Role.RUNAWAY) & np.isfinite(flat)] = np.nan
+                _snap_to_data(problem, flat, (roles == Role.WALL) | (roles == Role.KINK))
+            elif (rows := np.flatnonzero((roles == Role.EDGE).any(axis=1))).size:
+                limit = np.where(
+                    roles[rows] == Role.EDGE,
+                    np.clip(maximum.theta[rows][:, space.slices[name]], -700, 700),
+                    maximum.theta[rows][:, space.slices[name]],
+                )
+                theta = maximum.anchor[rows]
+                theta[:, space.slices[name]] = limit
+                value = space.natural(theta)[name].reshape(len(rows), -1)
+                size = np.abs(value).max(axis=1, keepdims=True)
+                flat[rows] = np.where(
+                    np.abs(value) < 4e-16 * size, 0.0, np.where(np.abs(value) > 1e300, value * np.inf, value)
+                )
+            estimates[name] = flat.reshape(estimates[name].shape)
+    return {name: estimates[name] if name in estimates else maximum.given[name] for name in problem.model.params}
+
+
+def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) -> None:
+    """A wall or a kink that lies at an observation is that observation, to the last digit."""
+    index, entries = np.nonzero(is_pressed)
+    if not index.size:
+        return
+    for positions, y in responses(problem, index):
+        where = index[positions], entries[positions]
+        gaps = np.nan_to_num(np.abs(y - values[where][:, None]), nan=np.inf)
+        nearest = y[np.arange(len(y)), gaps.argmin(axis=1)]
+        spread = np.nanmax(y, axis=1) - np.nanmin(y, axis=1)
+        is_there = gaps.min(axis=1) <= _SNAP * np.where(spread > 0, spread, np.abs(nearest)) + 1e-12 * np.abs(nearest)
+        values[where] = np.where(is_there, nearest, values[where])
+
+
+def natural_covariance(problem: Problem, maximum: Maximum, covariance: np.ndarray) -> np.ndarray:
+    """Return the covariance of every term: 0 for those that are held, and NaN for those without a standard error."""
+    space, params = problem.space, problem.model.params
+    is_troubled = maximum.status.any() or maximum.roles.any()
+    if is_troubled and not all(param.is_interval for param in space.params.values()):
+        # A coordinate at an edge is held there, and the entries that it shares with others keep their errors.
+        is_edge = maximum.roles == Role.EDGE
+        is_held = is_edge[:, :, None] | is_edge[:, None, :]
+        is_lost = np.isnan(np.diagonal(covariance, axis1=1, axis2=2)) & ~is_edge
+        reach = space.natural_covariance(np.nan_to_num(maximum.anchor), is_lost[:, :, None] * np.eye(space.size))
+        own = space.natural_covariance(np.nan_to_num(maximum.anchor), np.nan_to_num(np.where(is_held, 0.0, covariance)))
+        variances = np.diagonal(own, axis1=1, axis2=2)
+        has_error = (np.diagonal(reach, axis1=1, axis2=2) == 0) & (
+            (variances > 1e-24) | ~is_edge.any(axis=1, keepdims=True)
+        )
+        own = np.where(has_error[:, :, None] & has_error[:, None, :], own, np.nan)
+    else:
+        own = space.natural_covariance(maximum.anchor, covariance)
+    if len(space.params) == len(params):
+        return own
+    sizes = [param.size for param in params.values()]
+    is_estimated, is_integer = (
+        np.repeat([name in names for name in params], sizes) for names in (space.params, problem.integers)
+    )
+    whole = np.zeros((len(own), len(is_estimated), len(is_estimated)))
+    whole[np.ix_(np.arange(len(own)), is_estimated, is_estimated)] = own
+    whole[:, is_integer] = whole[:, :, is_integer] = whole[maximum.status == Status.INVALID_DATA] = np.nan
+    return whole
