@@ -11,7 +11,6 @@ import numpy as np
 from jaxest.distributions import catalogue
 from jaxest.distributions.conditions import describe
 from jaxest.model import sampling
-from jaxest.model.arrays import first_rows
 from jaxest.model.binding import as_model, bind, covariate_names
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
@@ -79,7 +78,7 @@ def redraw(
     """Return ``design`` with a new response in each row, and with its covariates, truncation and weights.
 
     ``params`` holds every parameter, with shape ``(design.count or 1, *shape)``. The design's own censoring is
-    removed. Use `one_row_each` first if weights are frequencies.
+    removed. Use `reweighting.one_row_each` first if weights are frequencies.
     """
     check_scheme(censoring, len(model.event_shape))
     kept = {name: column for name, column in design.columns.items() if name not in (Y, *CENSORING_COLUMNS)}
@@ -111,27 +110,6 @@ def censored(datasets: Datasets, censoring: Scheme, rng: np.random.Generator) ->
         ends = columns.get(LOW, -np.inf), columns.get(HIGH, np.inf)
         recorded |= {key: np.clip(recorded[key], *ends) for key in (Y, UPPER) if key in recorded}
     return datasets.with_columns(recorded)
-
-
-def one_row_each(datasets: Datasets) -> Datasets:
-    """Return the datasets with each row repeated as often as its weight says, and no weights."""
-    if WEIGHTS not in datasets.columns:
-        return datasets
-    weights = np.asarray(datasets.columns[WEIGHTS], float).ravel()
-    if (is_odd := ~((weights >= 0) & (weights % 1 == 0))).any():
-        raise ValueError(
-            f"The weight {weights[is_odd][0]:g} is not a frequency, so the number of observations to draw is unknown. "
-            "Use whole numbers as weights."
-        )
-    rows, lengths = np.repeat(np.arange(len(weights)), weights.astype(int)), datasets.n_obs.astype(int)
-    axes = 2 if datasets.offsets is None else 1
-    columns = {key: column.reshape(-1, *column.shape[axes:])[rows] for key, column in datasets.columns.items()}
-    columns |= {name: array[rows % len(array)] for name, array in datasets.shared.items()}
-    del columns[WEIGHTS]
-    offsets = None if (lengths == lengths[0]).all() else first_rows(lengths)
-    if offsets is None:
-        columns = {key: column.reshape(len(lengths), lengths[0], *column.shape[1:]) for key, column in columns.items()}
-    return replace(datasets, columns=columns, shared={}, lengths=lengths, offsets=offsets, origin=None, positions=None)
 
 
 def as_data(datasets: Datasets) -> Any:

@@ -10,7 +10,7 @@ from scipy import stats
 import jaxest as jx
 from jaxest.model import inversion
 from jaxest.model.datasets import INTERVAL, LEFT, RIGHT, UPPER, WEIGHTS, Y, as_datasets
-from jaxest.model.simulation import one_row_each
+from jaxest.model.reweighting import one_row_each
 
 real, positive = constraints.real, constraints.positive
 NORMAL = jx.Model(
