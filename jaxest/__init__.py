@@ -12,7 +12,7 @@ from jaxest.estimators.gmm import gmm
 from jaxest.estimators.jackknife import jackknife
 from jaxest.estimators.moments import moments
 from jaxest.estimators.mle import fit
-from jaxest.inference import closed_forms as intervals
+from jaxest.inference import intervals
 from jaxest.inference.bounds import cramer_rao, information
 from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval

@@ -11,11 +11,14 @@ import numpy as np
 
 from jaxest.engine.problem import Problem
 from jaxest.engine.verdict import Maximum
-from jaxest.estimators import paths, reasons
+from jaxest.estimators import bias, paths, reasons, refits, scoring
+from jaxest.estimators.bootstrap_result import Bootstrap
+from jaxest.estimators.equation_result import EquationResult
 from jaxest.estimators.likelihood_result import LikelihoodResult
 from jaxest.estimators.natural import natural_covariance, natural_estimates
 from jaxest.estimators.result import read_only
 from jaxest.inference import wald
+from jaxest.model.censoring import Scheme
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +35,10 @@ class Fit(LikelihoodResult):
     n_obs : numpy.ndarray
         The number of observations, counted by their weights.
     iterations : numpy.ndarray
-        The number of Newton steps.
-    covariance : str
-        How ``cov`` and ``se`` were estimated.
+        The number of Newton or scoring steps.
     """
 
-    covariance: str = "observed"
+    is_scored: bool = False
 
     @classmethod
     def of(cls, problem: Problem, maximum: Maximum, covariance: np.ndarray, kind: str, **fields: Any) -> Fit:
@@ -75,11 +76,6 @@ class Fit(LikelihoodResult):
         return self._batched(self.maximum.iterations.astype(int))
 
     @property
-    def n_params(self) -> int:
-        """The number of parameters that were estimated."""
-        return self.problem.space.size + len(self.problem.integers)
-
-    @property
     def aic(self) -> np.ndarray:
         return 2 * self.n_params - 2 * self.loglik
 
@@ -88,16 +84,43 @@ class Fit(LikelihoodResult):
         with np.errstate(divide="ignore", invalid="ignore"):
             return self.n_params * np.log(self.n_obs) - 2 * self.loglik
 
+    def bootstrap(
+        self,
+        resamples: int = 1_999,
+        *,
+        method: str = "nonparametric",
+        censoring: Scheme | None = None,
+        seed: int | None = None,
+    ) -> Bootstrap:
+        """Refit resampled or simulated datasets, starting from the estimate. Refits without a maximum are counted.
+
+        Parameters
+        ----------
+        resamples : int
+            The number for each dataset. Only their estimates and standard errors are kept.
+        method : {"nonparametric", "parametric"}
+            Resample the rows, or simulate from the fit with the data's covariates and truncation.
+        censoring : optional
+            A scheme from ``jx.censoring``, which the parametric bootstrap of censored data needs.
+        seed : int, optional
+        """
+        return refits.bootstrap_fit(self, resamples, method, censoring, seed)
+
     def history(self) -> dict[str, np.ndarray]:
         """Return the iterates of the climb that found the maximum, and their log-likelihood under ``"loglik"``.
 
         Each array has the shape ``(*batch, step, *shape)`` and begins with the start. A dataset that finished early
         repeats its last value. The climb is replayed, so a fit that does not ask pays nothing.
         """
-        return {
-            name: x.reshape(self.batch_shape + x.shape[1:])
-            for name, x in paths.history(self.problem, self.maximum).items()
-        }
+        found = paths.history(self.problem, self.maximum, scoring.climb if self.is_scored else Problem.solve)
+        return {name: x.reshape(self.batch_shape + x.shape[1:]) for name, x in found.items()}
+
+    def bias_corrected(self) -> EquationResult:
+        """Return the estimates less their bias of order 1/n (Cox and Snell), with this fit's standard errors.
+
+        The bias is removed on the scale on which the parameters were declared, and not from functions of them.
+        """
+        return bias.cox_snell(self)
 
     def modes(self, restarts: int = 32) -> pd.DataFrame:
         """Return the local maxima that ``restarts`` starts lead to, the highest of each dataset first.

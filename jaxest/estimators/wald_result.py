@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from jaxest.inference import wald
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails, choose, tail_probabilities
 from jaxest.inference.targets import Target
 from jaxest.model.param import Param
-
-_RANGE_METHODS = ("wald_unconstrained", "pivot")  # These need a parameter itself, not a function of it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -36,8 +34,6 @@ class WaldResult(Result):
     status: np.ndarray = dataclasses.field()
     cov: np.ndarray
     ranges: Mapping[str, Param]
-
-    _interval_methods: ClassVar[tuple[str, ...]] = ("wald", "wald_unconstrained")  # The first is the default.
 
     def interval(
         self,
@@ -77,6 +73,11 @@ class WaldResult(Result):
         >>> fit.derive(mean=lambda concentration, rate: concentration / rate).interval(0.95)
         """
         return Derived.of(self, functions)
+
+    @property
+    def _interval_methods(self) -> tuple[str, ...]:
+        """The methods of `interval`, the default first."""
+        return ("wald", "wald_unconstrained")
 
     def _intervals(self, method: str, tails: Tails, derived: Derived | None = None) -> dict[str, Interval]:
         """Return intervals for the parameters, or for the functions in ``derived``."""
@@ -164,7 +165,7 @@ class Derived(Result):
 
         The other arguments are those of the source's ``interval``.
         """
-        allowed = [name for name in self.source._interval_methods if name not in _RANGE_METHODS]
+        allowed = [name for name in self.source._interval_methods if name != "wald_unconstrained"]  # It needs a range.
         method = choose("method", allowed[0] if method is None else method, allowed)
         return self.source._intervals(method, tail_probabilities(level, side, tails), self)
 

@@ -1,10 +1,4 @@
-"""Classical intervals in closed form, available as ``jx.intervals``.
-
-Each function takes one dataset or a batch and returns an `Interval` of the batch's shape. A sample is an
-array of shape ``(*batch, n)``, a list of arrays of unequal length, or a `Data` with weights or groups.
-``level`` is the coverage; ``side="lower"`` or ``"upper"`` gives one bound, and ``tails`` gives two unequal
-tail probabilities. Invalid data raise an error, or in a batch get NaN and a warning.
-"""
+"""Classical intervals in closed form; `jaxest.inference.intervals` describes the arguments that they share."""
 
 from typing import Any
 
@@ -17,18 +11,6 @@ from jaxest.inference.summaries import Summary, checked, line_up, refuse, requir
 from jaxest.model.datasets import WEIGHTS, Y
 from jaxest.model.layout import sum_by_dataset
 from jaxest.model.samples import check_paired, check_same_batch, read_sample
-
-__all__ = [
-    "exponential_rate",
-    "mean",
-    "mean_difference",
-    "poisson_rate",
-    "poisson_rate_ratio",
-    "pooled_variance",
-    "proportion",
-    "variance",
-    "variance_ratio",
-]
 
 
 def mean(

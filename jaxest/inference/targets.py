@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -25,7 +25,8 @@ _BLOCK_ENTRIES = 1 << 20
 class Target:
     """A user's function as it was when given: later changes to what it closes over do not reach it.
 
-    It is a pytree whose structure depends only on what is computed, so a re-made lambda compiles nothing.
+    It is a pytree whose structure depends only on what is computed, and targets that compute the same thing are
+    equal, so a re-made lambda compiles nothing.
 
     Attributes
     ----------
@@ -63,6 +64,16 @@ class Target:
         copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
         return cls(traced, copies, names, traced.jaxpr.outvars[0].aval.shape)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @cached_property
+    def _identity(self) -> Hashable:
+        return self.traced, self.names, *(np.asarray(constant).tobytes() for constant in self.constants)
+
     @property
     def size(self) -> int:
         """The number of entries in its value."""
@@ -71,20 +82,36 @@ class Target:
     def __call__(self, params: Mapping[str, Any]) -> Array:
         return self.traced(self.constants, *(jnp.asarray(params[name], float) for name in self.names))[0]
 
-    def linearise(self, params: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, params: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the values ``(count, size)`` for a flat batch."""
+        return self._in_blocks(_evaluate, params)[0]
+
+    def linearise(self, params: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Return values ``(count, size)`` and slopes ``(count, size, entries of names)`` for a flat batch."""
+        return self._in_blocks(_linearise, params)
+
+    def _in_blocks(self, compiled: Callable[..., Any], params: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         points = {name: np.asarray(params[name], float) for name in self.names}
         count, width = len(points[self.names[0]]), sum(math.prod(value.shape[1:]) for value in points.values())
         # One block size for each function, so that a new batch size compiles nothing.
         work = width * max(self.size, width, *(np.size(c) for c in self.constants))
         block = int(np.clip(_BLOCK_ENTRIES // work, 1, _MAX_BLOCK))
-        values, slopes = np.empty((count, self.size)), np.empty((count, self.size, width))
-        for start in range(0, count, block):
-            rows = np.minimum(np.arange(start, start + block), count - 1)
-            found = _linearise(self, {name: value[rows] for name, value in points.items()})
-            for whole, part in zip((values, slopes), found, strict=True):
-                whole[start : start + block] = np.asarray(part)[: count - start]
-        return values, slopes
+
+        def padded(part: np.ndarray) -> np.ndarray:
+            filler = part[:1] if len(part) else np.zeros((1, *part.shape[1:]))
+            return np.concatenate([part, np.repeat(filler, block - len(part), axis=0)])
+
+        parts = [
+            compiled(self, {name: padded(value[start : start + block]) for name, value in points.items()})
+            for start in range(0, max(count, 1), block)
+        ]
+        return [np.concatenate(outputs)[:count] for outputs in zip(*parts, strict=True)]
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0))
+def _evaluate(target: Target, params: dict[str, Array]) -> tuple[Array]:
+    return (target(params).ravel(),)
 
 
 @jax.jit

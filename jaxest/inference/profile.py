@@ -1,0 +1,245 @@
+"""Profile-likelihood intervals for parameters and for functions of them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from jaxest.engine.problem import Problem
+from jaxest.engine.status import Status
+from jaxest.engine.verdict import Maximum, Role
+from jaxest.inference import constrained, wald, walls
+from jaxest.inference.constrained import Point
+from jaxest.inference.goals import Coordinates, Functions, Goal
+from jaxest.inference.interval import Tails
+from jaxest.inference.profile_newton import Request, newton_ends
+from jaxest.inference.profile_search import BETTER_BY, Aim, Outcome, Search
+from jaxest.inference.targets import Target
+from jaxest.model.space import Space
+
+_AT_THE_EDGE = 15.0  # A log or logit beyond this, where a search stalls, was heading for its edge.
+
+NO_MAXIMUM = "The fit has no finite maximum of the log-likelihood to measure from; see .reason()."
+LOST = (
+    "The other parameters could not be maximised out along the profile, as happens at a kink or at a moving end of "
+    "the support. Use fit.bootstrap(), or hold some of them with fixed=."
+)
+
+
+class Profiler:
+    """Finds where profiles cross a cutoff, for a flat batch of fits.
+
+    A cutoff is a pair of signed roots of twice the drop in log-likelihood, one for each end: ``(-1.96, 1.96)``, or
+    infinite for an open end. Ends that cannot be found are NaN, and `troubles` says why.
+
+    Attributes
+    ----------
+    troubles : dict of int to str
+        A reason for each dataset that has one so far.
+    """
+
+    def __init__(self, problem: Problem, maximum: Maximum) -> None:
+        self.problem, self.maximum, self.space = problem, maximum, problem.space
+        self.is_usable = np.isfinite(maximum.value) & (maximum.status < Status.INVALID_DATA)
+        self.is_regular = (maximum.status == Status.CONVERGED) & (maximum.roles == Role.REGULAR).all(axis=1)
+        self.is_spoiled = np.zeros_like(self.is_usable)
+        self.troubles = dict.fromkeys(np.flatnonzero(~self.is_usable).tolist(), NO_MAXIMUM)
+
+    def parameter_ends(self, roots: Tails, tails: Tails | None = None) -> dict[str, np.ndarray]:
+        """Return the ends ``(2, count, *shape)`` of each estimated parameter; ``tails`` recalibrate a moving support."""
+        space, ends = self.space, {}
+        entrywise = Space({name: param for name, param in space.params.items() if param.is_interval})
+        if entrywise.params:
+            entries = np.concatenate([np.arange(space.size)[space.slices[name]] for name in entrywise.params])
+            units = np.broadcast_to(np.eye(space.size), (len(self.is_usable), space.size, space.size))
+            turns = np.zeros(space.size)  # -1 where a parameter falls as its coordinate rises.
+            turns[entries] = np.sign(np.diff(wald.flatten(entrywise.natural(np.eye(2, 1, -1) + 0 * entries)), axis=0))
+            wanted = self._roots(roots, tails, lambda index: units[index] * turns, space.size)
+            wanted *= np.where(turns == 0, np.nan, turns)[:, None]
+            found = self._ends(Coordinates(), wanted, self.maximum.theta)[:, entries]
+            low, high = (entrywise.natural(found[..., side]) for side in (0, 1))
+            ends = {name: np.stack([low[name], high[name]]) for name in entrywise.params}
+        shapes = {name: param.shape for name, param in space.params.items() if not param.is_interval}
+        if shapes:
+            itself = {name: Target.of(name, lambda key=name, **params: params[key], shapes) for name in shapes}
+            estimates = wald.flatten({name: space.natural(self.maximum.theta)[name] for name in shapes})
+            for name, found in self.function_ends(itself, estimates, roots, tails).items():
+                ends[name] = np.clip(found, *wald.entry_ends(space.params[name]))
+        for found in ends.values():
+            found[:, self.is_spoiled] = np.nan
+        return ends
+
+    def function_ends(
+        self, targets: Mapping[str, Target], estimates: np.ndarray, roots: Tails, tails: Tails | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return the ends ``(2, count, *shape)`` of each target, whose ``estimates`` are laid end to end."""
+        goal = Functions.of(targets, self.problem)
+        wanted = self._roots(
+            roots, tails, lambda index: goal.slopes_at(self.problem, index, self.interior[index]), estimates.shape[1]
+        )
+        found = self._ends(goal, wanted, estimates).transpose(2, 0, 1)
+        return wald.unflatten(found, {name: target.shape for name, target in targets.items()}, found.shape[:2])
+
+    def held_maximum(self, index: np.ndarray, held: np.ndarray, values: np.ndarray) -> Point:
+        """Maximise with the coordinates ``held``, a mask of length p, at ``values``, one row per entry of ``index``."""
+        anchor, mask = self.maximum.anchor[index], np.broadcast_to(held, (len(index), len(held)))
+        target = anchor.copy()
+        target[:, held] = values
+        starts = [target, np.where(held, target, self.interior[index])]
+        if self.is_regular[index].any():  # Where the quadratic approximation has the maximum.
+            cov = np.where(self.is_regular[index, None, None], self.maximum.covariance[index], np.eye(len(held)))
+            pull = np.linalg.solve(cov[:, held][:, :, held], (target - anchor)[:, held, None])
+            starts.append(np.where(held, target, anchor + (cov[:, :, held] @ pull)[..., 0]))
+        point = constrained.hold(self.problem, self.maximum, index, mask, starts)
+        rows = np.flatnonzero(~point.is_sure & self.is_usable[index])
+        if rows.size:  # Small moves keep the other parameters feasible.
+            theta = anchor[rows]
+            for share in np.linspace(0, 1, 17)[1:]:
+                start = np.where(held, share * target[rows] + (1 - share) * anchor[rows], theta)
+                reached = constrained.hold(self.problem, self.maximum, index[rows], mask[rows], [start])
+                theta = reached.theta
+            for whole, part in zip(point, reached, strict=True):
+                whole[rows] = part
+        self.troubles = dict.fromkeys(index[~point.is_sure].tolist(), LOST) | self.troubles
+        self._note_better(index, point.theta, point.value)
+        is_known = point.is_sure & self.is_usable[index] & ~self.is_spoiled[index]
+        return Point(point.theta, np.where(is_known, point.value, np.nan), is_known)
+
+    @cached_property
+    def interior(self) -> np.ndarray:
+        """The estimates, drawn back from edges: there the likelihood is too level for the solver to leave."""
+        maximum, interior = self.maximum, self.maximum.anchor.copy()
+        index, entry = np.nonzero(np.isinf(maximum.theta) & self.is_usable[:, None])
+        if index.size:
+            ends = self._search_coordinates(index, entry, -np.sign(maximum.theta[index, entry]), maximum.anchor).ends
+            interior[index, entry] = np.where(np.isfinite(ends), ends, 0.0)
+        return interior
+
+    def _roots(self, roots: Tails, tails: Tails | None, slopes_at: walls.Slopes, size: int) -> np.ndarray:
+        wanted = np.empty((len(self.is_usable), size, 2))
+        wanted[:] = roots
+        wanted[~self.is_usable] = np.nan
+        index = np.flatnonzero((self.maximum.roles == Role.WALL).any(axis=1) & self.is_usable)
+        if index.size:
+            wanted[index] = walls.roots(self.problem, self.maximum, index, slopes_at(index), roots, tails)
+            self.troubles |= dict.fromkeys(index[np.isnan(wanted[index]).any(axis=(1, 2))].tolist(), walls.IRREGULAR)
+        return wanted
+
+    def _ends(self, goal: Goal, roots: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+        """Return the goal's entries at ``roots``, of shape ``(count, entries, 2)``."""
+        maximum, estimates = self.maximum, np.broadcast_to(estimates[..., None], roots.shape)
+        ends = np.where(np.isinf(roots), roots, np.nan)
+        is_estimate = (roots == 0) | (np.isinf(estimates) & (np.sign(estimates) == np.sign(roots)))
+        ends[is_estimate] = estimates[is_estimate]
+        roots = np.where(np.isnan(ends), roots, np.nan)
+        if self.is_regular.any():
+            index = None if self.is_regular.all() else np.flatnonzero(self.is_regular)
+            rows = slice(None) if index is None else index
+            request = Request(maximum.theta[rows], maximum.covariance[rows], maximum.value[rows], roots[rows])
+            found = self.problem.run(newton_ends, request, index, static=(goal,))
+            ends[rows] = np.where(np.isnan(request.roots), ends[rows], found.values)
+            self._note_better(np.arange(len(ends))[rows], found.best_theta, found.best_value)
+        left = np.nonzero(np.isnan(ends) & ~np.isnan(roots) & ~self.is_spoiled[:, None, None])
+        if left[0].size:
+            index, entry, _ = left
+            if isinstance(goal, Functions):
+                search = self._search_functions(goal, index, entry, roots[left])
+            else:
+                search = self._search_coordinates(index, entry, roots[left], self.interior)
+            # The search starts a rounding error away from an estimate at an edge.
+            ends[left] = np.where(search.sign * (search.ends - estimates[left]) < 0, estimates[left], search.ends)
+            self.troubles = dict.fromkeys(index[search.outcome == Outcome.LOST].tolist(), LOST) | self.troubles
+        ends[self.is_spoiled] = np.nan
+        return ends
+
+    def _search_coordinates(self, index: np.ndarray, entry: np.ndarray, roots: np.ndarray, spare: np.ndarray) -> Search:
+        """Search along one coordinate for each entry of ``index``; ``spare`` holds another start for each dataset."""
+        maximum, held = self.maximum, np.eye(self.space.size, dtype=bool)[entry]
+
+        def probe(rows: np.ndarray, aim: Aim, starts: list[np.ndarray]) -> tuple[np.ndarray, Point]:
+            starts = [np.where(held[rows], aim.goal[:, None], start) for start in (*starts, spare[index[rows]])]
+            return aim.goal, constrained.hold(self.problem, maximum, index[rows], held[rows], starts)
+
+        anchor, is_log = maximum.anchor[index], self.space.is_curved[entry]
+        with np.errstate(invalid="ignore"):
+            step = np.abs(roots) * np.sqrt(maximum.covariance[index, entry, entry])
+        guess = np.where(is_log, 1.0, np.fmax(np.abs(anchor[held]) / 8, 1))
+        step = np.where((step > 0) & (maximum.roles[index, entry] == Role.REGULAR), step, guess)
+        step = np.where(is_log, np.fmin(step, 2), step)
+        return self._run(probe, index, anchor, anchor[held], np.zeros(len(index)), roots, step, is_log)
+
+    def _search_functions(self, goal: Functions, index: np.ndarray, entry: np.ndarray, roots: np.ndarray) -> Search:
+        datasets, place = np.unique(index, return_inverse=True)
+        points, drops = self._scout(datasets, np.abs(roots).min() / 2)
+        values = goal.at(self.problem, np.repeat(datasets, points.shape[1]), np.concatenate(points))
+        values = values.reshape(*drops.shape, -1)[place, :, entry]
+        values[~np.isfinite(values)] = np.nan
+        best = np.argmax(np.nan_to_num(np.sign(roots)[:, None] * values, nan=-np.inf), axis=1)
+        start = values[np.arange(len(index)), best]
+        # A function that is huge near an edge varies on the scale of its value here, not of its whole spread.
+        gaps = np.abs(values - start[:, None])
+        step = np.fmin.reduce(np.where(gaps > 1e-6 * np.abs(start[:, None]), gaps, np.nan), axis=1)
+        step = np.fmax(step, np.fmin(np.fmax.reduce(gaps, axis=1) / 2, np.abs(start)))
+        slopes = goal.slopes_at(self.problem, datasets, self.interior[datasets])[place, entry]
+        curvatures = np.einsum("mii->mi", self.problem.local(self.interior[datasets], datasets).information)[place]
+        with np.errstate(divide="ignore", invalid="ignore"):  # Scouts learn nothing of it along a flat ridge.
+            errors = np.where((slopes != 0) & (curvatures > 0), np.abs(slopes) / np.sqrt(curvatures), np.nan)
+        step, moves = np.fmax(step, np.fmin.reduce(errors, axis=1)), slopes != 0
+
+        def probe(rows: np.ndarray, aim: Aim, starts: list[np.ndarray]) -> tuple[np.ndarray, Point]:
+            pull = constrained.Pull(goal, entry[rows], *aim)
+            starts = [*starts, self.interior[index[rows]]]
+            return constrained.pull(self.problem, self.maximum, index[rows], pull, moves[rows], starts)
+
+        is_log = np.zeros(len(index), bool)
+        search = self._run(probe, index, points[place, best], start, drops[place, best], roots, step, is_log)
+        is_constant = step == 0
+        search.ends[is_constant], search.outcome[is_constant] = start[is_constant], Outcome.FOUND
+        rows = np.flatnonzero(search.outcome == Outcome.STALLED)
+        if rows.size:
+            theta = search.last.theta[rows]
+            theta = np.where(self.space.is_curved & (np.abs(theta) > _AT_THE_EDGE), np.copysign(np.inf, theta), theta)
+            edge = goal.at(self.problem, index[rows], theta)[np.arange(rows.size), entry[rows]]
+            is_edge = np.abs(edge - search.ends[rows]) < 1e-6 * step[rows]
+            search.ends[rows[is_edge]] = edge[is_edge]
+        return search
+
+    def _scout(self, index: np.ndarray, root: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return points spread through the likelihood region, ``(datasets, 2p + 1, p)``, and their drops."""
+        maximum, size = self.maximum, self.space.size
+        points, drops = np.repeat(maximum.anchor[index, None], 2 * size + 1, 1), np.zeros((len(index), 2 * size + 1))
+        sign = np.tile([-1.0, 1.0], size)
+        row, slot = np.nonzero(np.repeat(maximum.theta[index], 2, axis=1) != sign * np.inf)
+        search = self._search_coordinates(index[row], slot // 2, root * sign[slot], self.interior)
+        is_found = np.isfinite(search.ends) & np.isfinite(search.last.drop)
+        points[row[is_found], slot[is_found]] = search.last.theta[is_found]
+        drops[row[is_found], slot[is_found]] = search.last.drop[is_found]
+        return points, drops
+
+    def _run(self, probe, index, theta, goal, drop, roots, step, is_log) -> Search:
+        top = self.maximum.value[index]
+        search = Search(probe, theta, goal, drop, top=top, roots=roots, step=step, is_log=is_log).run()
+        self._note_better(index, search.last.theta, top - search.last.drop)
+        return search
+
+    def _note_better(self, index: np.ndarray, theta: np.ndarray, value: np.ndarray) -> None:
+        """Give up on datasets whose fit proves not to be the highest maximum, and say where a higher point is."""
+        top = self.maximum.value[index]
+        with np.errstate(invalid="ignore"):
+            rows = np.flatnonzero(self.is_usable[index] & (value - top > BETTER_BY + 1e-12 * np.abs(top)))
+        if not rows.size:
+            return
+        params = self.space.natural(theta[rows])
+        self.is_spoiled[index[rows]] = True
+        for place, row in enumerate(rows):
+            start = {name: values[place].tolist() for name, values in params.items()}
+            self.troubles[int(index[row])] = (
+                f"The profile met a log-likelihood of {value[row]:.8g}, above the fit's {top[row]:.8g}, so the fit is "
+                f"only a local maximum. Fit again with start={start}."
+            )
+
+
+def roots_of(tails: Tails) -> Tails:
+    """Return the cutoff that the chi-square approximation gives for these tail probabilities."""
+    return float(special.ndtri(tails[0])), float(-special.ndtri(tails[1]))

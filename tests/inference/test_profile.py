@@ -1,0 +1,204 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro.distributions import constraints
+from scipy import optimize, special, stats
+
+import jaxest as jx
+from jaxest.engine.status import EstimationWarning
+from jaxest.inference import profile_newton
+
+CUTOFF = stats.chi2.isf(0.05, 1) / 2
+pytestmark = pytest.mark.filterwarnings("ignore:.*(BOUNDARY|NO_MAXIMUM|NOT_IDENTIFIED|no ordinary answer)")
+
+
+def assert_covers(ends, truth, level):
+    covered = (ends.low <= truth) & (truth <= ends.high)
+    assert abs(covered.mean() - level) < 4 * np.sqrt(level * (1 - level) / covered.size)
+
+
+def lifetimes(count, n, stop, seed=0):
+    t = 80 * np.random.default_rng(seed).weibull(1.9, (count, n))
+    return np.minimum(t, stop), t > stop
+
+
+def weibull_loglik(t, censored, shape, log_scale):
+    z = shape * (np.log(t) - log_scale)
+    with np.errstate(over="ignore"):
+        return (np.log(shape / t) + z)[~censored].sum() - np.exp(z).sum()
+
+
+def highest(function, low, high):
+    grid, gap = np.linspace(low, high, 50, retstep=True)
+    near = max(grid, key=function)
+    return -optimize.minimize_scalar(
+        lambda x: -function(x), bounds=(near - gap, near + gap), options={"xatol": 1e-11}
+    ).fun
+
+
+def b10_life(scale, concentration):
+    return scale * (-jnp.log(0.9)) ** (1 / concentration)
+
+
+def test_normal_mean_matches_its_closed_form_at_any_tails():
+    y = np.random.default_rng(0).normal(5, 2, (3, 2, 12))
+    fit = jx.fit(dist.Normal, y)
+    offset = lambda tail: y.std(-1) * np.sqrt(np.expm1(stats.norm.isf(tail) ** 2 / 12))
+    ends = fit.interval(tails=(0.01, 0.04))["loc"]
+    np.testing.assert_allclose(ends, [y.mean(-1) - offset(0.01), y.mean(-1) + offset(0.04)], rtol=1e-7)
+    np.testing.assert_allclose(fit.interval(0.3, side="lower")["loc"].low, y.mean(-1) + offset(0.3), rtol=1e-7)
+    np.testing.assert_array_equal(fit.interval(side="upper")["scale"].low, 0)
+    np.testing.assert_allclose(fit[1, 0].interval(tails=(0.01, 0.04))["loc"], np.array(ends)[:, 1, 0])
+
+
+@pytest.mark.parametrize("stop", [100, 25])
+def test_weibull_ends_lie_on_the_cutoff_even_with_few_failures(stop):
+    t, censored = lifetimes(12, 20, stop)
+    t, censored = t[~censored.all(1)], censored[~censored.all(1)]
+    fit = jx.fit(dist.Weibull, jx.Data(t, right_censored=censored))
+    ends, b10 = fit.interval(), fit.derive(b10=b10_life).interval()["b10"]
+    for i in range(len(t)):
+        loglik = lambda shape, log_scale, i=i: weibull_loglik(t[i], censored[i], shape, log_scale)
+        for side in (0, 1):
+            shape, scale, life = ends["concentration"][side][i], ends["scale"][side][i], b10[side][i]
+            at_life = lambda k, life=life: np.log(life) - np.log(-np.log(0.9)) / k
+            heights = [
+                loglik(shape, (special.logsumexp(shape * np.log(t[i])) - np.log((~censored[i]).sum())) / shape),
+                highest(lambda u, scale=scale: loglik(np.exp(u), np.log(scale)), -6, 7),
+                highest(lambda u, at_life=at_life: loglik(np.exp(u), at_life(np.exp(u))), -6, 7),
+            ]
+            np.testing.assert_allclose(fit.loglik[i] - np.array(heights), CUTOFF, atol=1e-5)
+
+
+def test_the_search_agrees_with_newton(monkeypatch):
+    t, censored = lifetimes(12, 20, 100)
+    fit = jx.fit(dist.Weibull, jx.Data(t, right_censored=censored))
+    both = lambda: [*fit.interval().values(), fit.derive(b10=b10_life).interval()["b10"]]
+    fast = both()
+    nothing = lambda objective, block, request, goal: profile_newton.Ends(request.roots * np.nan, *request[::2])
+    monkeypatch.setattr("jaxest.inference.profile.newton_ends", nothing)
+    np.testing.assert_allclose(both(), fast, rtol=1e-6)
+
+
+def test_coverage():
+    t, censored = lifetimes(2000, 100, 100)
+    fit = jx.fit(dist.Weibull, jx.Data(t, right_censored=censored))
+    for method in ("profile", "wald", "wald_unconstrained"):
+        assert_covers(fit.interval(0.9, method=method)["concentration"], 1.9, 0.9)
+    for method in ("profile", "wald"):
+        assert_covers(fit.derive(b10=b10_life).interval(0.9, method=method)["b10"], b10_life(80, 1.9), 0.9)
+
+
+def test_boundary_fits_get_one_sided_intervals_on_any_scale():
+    fit = jx.fit(dist.Bernoulli, np.array([[0] * 10, [1] * 10, [1] * 8 + [0] * 2]))
+    low, high = fit.interval()["probs"]
+    inner = np.exp(-CUTOFF / 10)
+    np.testing.assert_allclose([low[:2], high[:2]], [[0, inner], [1 - inner, 1]], rtol=1e-6)
+    odds = fit.derive(odds=lambda probs: probs / (1 - probs))
+    assert odds.params["odds"][2] == pytest.approx(4)
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(odds.interval()["odds"], [low / (1 - low), high / (1 - high)], rtol=1e-6)
+
+
+def test_relative_likelihood_of_at_most_five_germinating():
+    model = jx.Model(lambda p: dist.Binomial(25, p), {"p": constraints.unit_interval})
+    fit = jx.fit(model, jx.Data([5], left_censored=[True]))
+    np.testing.assert_allclose(fit.likelihood_interval(0.15)["p"], [0, 0.316120], atol=1e-6)
+
+
+@pytest.mark.parametrize("y", [[2, 3, 3, 4, 4, 5, 1, 6], [0, 1, 3, 4, 4, 5, 2, 8]])
+def test_a_nuisance_parameter_leaves_its_edge_and_an_end_reaches_infinity(y):
+    fit = jx.fit(dist.NegativeBinomial2, np.array(y))
+    ends = fit.interval()
+    assert ends["concentration"].high == np.inf
+    loglik = lambda mean, size: stats.nbinom.logpmf(y, size, size / (size + mean)).sum()
+    drops = [fit.loglik - highest(lambda u, mean=mean: loglik(mean, np.exp(u)), -3, 16) for mean in ends["mean"]]
+    np.testing.assert_allclose([*drops, fit.loglik - loglik(np.mean(y), ends["concentration"].low)], CUTOFF, atol=1e-4)
+    inverse = fit.derive(dispersion=lambda concentration: 1 / concentration).interval()["dispersion"]
+    np.testing.assert_allclose(inverse, [0, 1 / ends["concentration"].low], rtol=1e-6)
+
+
+def test_separated_data_bound_the_slope_from_one_side():
+    x, y = np.array([-3.0, -1, 0, 1, 2, 4]), np.array([0, 0, 0, 1, 1, 1])
+    model = jx.Model(lambda x, a, b: dist.Bernoulli(logits=a + b * x), {"a": constraints.real, "b": constraints.real})
+    low, high = jx.fit(model, jx.Data(y, {"x": x})).interval()["b"]
+    assert high == np.inf
+    assert highest(lambda a: special.log_expit((2 * y - 1) * (a + low * x)).sum(), -9, 9) == pytest.approx(
+        -CUTOFF, 1e-5
+    )
+
+
+def test_a_flat_direction_is_unbounded_but_what_is_identified_is_not():
+    y = np.array([0.3, 1.2, -0.4, 2.0])
+    fit = jx.fit(jx.Model(lambda a, b: dist.Normal(a + b, 1.0), {"a": constraints.real, "b": constraints.real}), y)
+    assert fit.interval()["a"] == (-np.inf, np.inf)
+    total = fit.derive(total=lambda a, b: a + b).interval()["total"]
+    np.testing.assert_allclose(total, stats.norm.interval(0.95, y.mean(), 0.5), atol=1e-6)
+
+
+def test_entries_of_a_simplex_are_profiled_as_proportions():
+    fit = jx.fit(dist.Categorical, np.repeat([0, 1, 2], [5, 12, 3]))
+    for ends in fit.interval()["probs"]:
+        counts = np.array([5, 12, 3])
+        drops = stats.binom.logpmf(counts, 20, counts / 20) - stats.binom.logpmf(counts, 20, ends)
+        np.testing.assert_allclose(drops, CUTOFF, atol=1e-6)
+
+
+def test_the_laplace_kink():
+    y = np.random.default_rng(1).laplace(3, 2, 15)
+    fit = jx.fit(dist.Laplace, y)
+    ends = fit.interval()
+    heights = [stats.laplace.logpdf(y, loc, np.abs(y - loc).mean()).sum() for loc in ends["loc"]]
+    heights += [stats.laplace.logpdf(y, np.median(y), scale).sum() for scale in ends["scale"]]
+    np.testing.assert_allclose(fit.loglik - np.array(heights), CUTOFF, atol=1e-5)
+
+
+def test_an_end_of_the_support_gets_its_exact_interval():
+    y = np.random.default_rng(2).uniform(0, 3, (4, 6))
+    fit, top = jx.fit(dist.Uniform, y, fixed={"low": 0.0}), y.max(1)
+    np.testing.assert_allclose(fit.interval()["high"], [top, top / 0.05 ** (1 / 6)], rtol=1e-6)
+    unequal = [top / 0.99 ** (1 / 6), top / 0.04 ** (1 / 6)]
+    np.testing.assert_allclose(fit.interval(tails=(0.01, 0.04))["high"], unequal, rtol=1e-6)
+    np.testing.assert_allclose(
+        fit.derive(mean=lambda high: high / 2).interval()["mean"].high, top / 2 / 0.05 ** (1 / 6), rtol=1e-6
+    )
+    np.testing.assert_array_equal(fit.interval()["low"], 0)
+
+
+def test_coverage_of_a_pareto_threshold_is_exact_in_small_samples():
+    fit = jx.fit(dist.Pareto, 2 * (1 + np.random.default_rng(3).pareto(3, (2000, 4))))
+    assert_covers(fit.interval(0.9)["scale"], 2, 0.9)
+    with pytest.warns(EstimationWarning, match="support moves.*bootstrap"):
+        assert np.isnan(fit[0].derive(mixed=lambda scale, alpha: scale * alpha).interval()["mixed"]).all()
+
+
+def test_a_better_optimum_is_reported():
+    model = jx.Model(lambda loc: dist.Cauchy(loc, 1.0), {"loc": constraints.real})
+    fit = jx.fit(model, np.array([-2.5, 2.5, 1.0, -2.6, 2.9]), start={"loc": -2.2}, restarts=0)
+    assert fit.params["loc"] < 0
+    with pytest.warns(EstimationWarning, match=r"only a local maximum.*start=\{'loc': "):
+        assert np.isnan(fit.interval(0.999)["loc"]).all()
+
+
+def test_an_invalid_dataset_leaves_its_neighbours_alone():
+    y = np.random.default_rng(0).normal(5, 2, (3, 12))
+    y[1, 0] = np.nan
+    with pytest.warns(EstimationWarning, match="1 of 3 datasets have NaN"):
+        low = jx.fit(dist.Normal, y).interval()["loc"].low
+    assert np.isnan(low[1])
+    assert low[2] == pytest.approx(jx.fit(dist.Normal, y[2]).interval()["loc"].low)
+
+
+def test_the_natural_scale_and_a_falling_transform_give_the_same_ends():
+    y = np.array([0.4, 1.9, 0.7, 3.1])
+    usual = jx.fit(dist.Exponential, y).interval(tails=(0.01, 0.04))["rate"]
+    natural = jx.fit(dist.Exponential, y, reparameterize=False).interval(tails=(0.01, 0.04))["rate"]
+    negated = jx.fit(jx.Model(lambda m: dist.Exponential(-m), {"m": constraints.less_than(0)}), y)
+    np.testing.assert_allclose([natural, -np.flip(negated.interval(tails=(0.04, 0.01))["m"])], [usual, usual])
+
+
+def test_integer_parameters_are_refused():
+    tram = jx.Model(lambda lines: dist.DiscreteUniform(1, lines), {"lines": constraints.positive_integer})
+    with pytest.raises(ValueError, match="'lines' is a whole number"):
+        jx.fit(tram, np.array([16])).interval()
