@@ -12,6 +12,8 @@ from jaxest.engine.starts import given_start
 from jaxest.engine.status import Status
 from jaxest.engine.validity import explain_invalid
 from jaxest.engine.verdict import Maximum
+from jaxest.estimators import bias, scoring
+from jaxest.estimators.equation_result import EquationResult
 from jaxest.estimators.fit_result import Fit
 from jaxest.estimators.result import warn_if_troubled
 from jaxest.inference.interval import choose
@@ -29,7 +31,7 @@ def fit(
     restarts: int | None = None,
     reparameterize: bool = True,
     covariance: str = "observed",
-) -> Fit:
+) -> Fit | EquationResult:
     """Estimate a model's parameters by maximum likelihood, separately for each dataset.
 
     Parameters
@@ -41,15 +43,18 @@ def fit(
     start, fixed : dict, optional
         Starting values, which are rarely needed, and values to hold. Each may name only some parameters, and give one
         value for all datasets or, with the shape ``(*batch, *shape)``, one for each.
-    method : {"newton"}
-        Newton-Raphson on the observed information.
+    method : {"newton", "scoring", "cox_snell", "firth"}
+        Newton-Raphson on the observed information, or Fisher scoring on the expected. The last two remove the bias of
+        order 1/n, and return a result with Wald intervals: by `Fit.bias_corrected`, or by solving Firth's adjusted
+        score, which stays finite under separation and has standard errors from the expected information.
     restarts : int, optional
         The number of further starts to try. By default a few are tried, unless the model is of a kind that has one
         maximum or ``start`` names every parameter.
     reparameterize : bool
         Whether to step on the unconstrained (log, logit) scale. The estimates do not depend on it.
-    covariance : {"observed", "sandwich"}
-        The inverse of the observed information, or Huber and White's estimate, which survives a wrong model.
+    covariance : {"observed", "expected", "sandwich"}
+        The inverse of the observed or the expected information, or Huber and White's estimate, which survives a wrong
+        model.
 
     Returns
     -------
@@ -66,8 +71,10 @@ def fit(
     >>> fit = jx.fit(dist.Gamma, y)
     >>> fit.params["concentration"], fit.se["concentration"], fit.interval(0.95)
     """
-    choose("method", method, ("newton",))
-    choose("covariance", covariance, ("observed", "sandwich"))
+    choose("method", method, ("newton", "scoring", "cox_snell", "firth"))
+    choose("covariance", covariance, ("observed", "expected", "sandwich"))
+    if method == "firth" and covariance == "sandwich":
+        raise ValueError("method='firth' has no covariance='sandwich'. Leave it out, or use method='cox_snell'.")
     if restarts is not None and not (isinstance(restarts, numbers.Integral) and 0 <= restarts <= MAX_RESTARTS):
         raise ValueError(f"restarts={restarts!r} must be a whole number from 0 to {MAX_RESTARTS:,}, or None.")
     problem = Problem.of(model, data, fixed, reparameterize)
@@ -75,14 +82,17 @@ def fit(
         raise ValueError(
             "covariance='sandwich' needs independent observations, unlike a Model.joint's. Use 'observed'."
         )
-    maximum = find_maximum(problem, given_start(problem, start), restarts)
+    first = given_start(problem, start)
+    maximum = (scoring.by_scoring if method == "scoring" else find_maximum)(problem, first, restarts)
     if not problem.datasets.batch_shape and maximum.status[0] == Status.INVALID_DATA:
         raise ValueError(explain_invalid(problem, 0))
     if problem.integers:
         problem = problem.on(problem.datasets, maximum.given)
-    result = Fit.of(
-        problem, maximum, _sandwich(problem, maximum) if covariance == "sandwich" else maximum.covariance, covariance
-    )
+    other = {"expected": scoring.expected_covariance, "sandwich": _sandwich}.get(covariance)
+    matrices = other(problem, maximum) if other else maximum.covariance
+    result = Fit.of(problem, maximum, matrices, covariance, is_scored=method == "scoring")
+    if method in ("cox_snell", "firth"):
+        return bias.firth(result, first) if method == "firth" else bias.cox_snell(result)
     warn_if_troubled(result)
     return result
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxest.engine.maximum import SAME_HEIGHT, climbs, wide_starts
+from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
 from jaxest.engine.status import Status
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 _LONGEST_HISTORY = 100
 
 
-def history(problem: Problem, maximum: Maximum) -> dict[str, np.ndarray]:
+def history(problem: Problem, maximum: Maximum, solve: Callable[..., Solution]) -> dict[str, np.ndarray]:
     """Replay each climb with one more evaluation at a time, and keep the steps that were accepted."""
     count, size = maximum.origin.shape
     path, length = np.full((count, _LONGEST_HISTORY + 1, size + 1), np.nan), np.zeros(count, int)
@@ -29,7 +31,7 @@ def history(problem: Problem, maximum: Maximum) -> dict[str, np.ndarray]:
     for steps in range(1, _LONGEST_HISTORY + 1):
         if not rows.size:
             break
-        solution = problem.solve(maximum.origin[rows], rows, steps=steps)
+        solution = solve(problem, maximum.origin[rows], rows, steps=steps)
         # A climb that converges takes one more step after its last evaluation, which is the one recorded.
         length[rows] = np.maximum(solution.iterations, 1)
         path[rows, length[rows] - 1] = np.column_stack([solution.theta, solution.value])

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.engine.traced import Traced
-from jaxest.inference.information import moves_support, row_scores, sum_over_rows
+from jaxest.inference.information import Parametrised, moves_support, row_scores, sum_over_rows
 from jaxest.model import simulation
 from jaxest.model.censoring import Fixed, Scheme
 from jaxest.model.datasets import Datasets, Y
@@ -149,7 +149,7 @@ class Experiment:
         return self.theta[index], {name: v[index] for name, v in self.values.items() if name not in self.space.params}
 
     def _averages(self, resolution: int, theta: Any, given: Row, designs: Row, weights: Any) -> Any:
-        params_at = lambda theta: {**given, **self.space.constrain(theta)}
+        params_at = Parametrised(self.model, self.space).params_at(given)
 
         def of_row(design: Row) -> Any:
             scores = row_scores(self.model, params_at, theta, design, resolution)
@@ -160,7 +160,7 @@ class Experiment:
 
     def _score_moments(self, theta: Any, given: Row, rows: Row, shared: Row) -> Any:
         def logliks(theta: Any) -> Any:
-            loglik = partial(row_loglik, self.model, {**given, **self.space.constrain(theta)})
+            loglik = partial(row_loglik, self.model, Parametrised(self.model, self.space).params_at(given)(theta))
             return jax.vmap(lambda dataset: jax.vmap(loglik)({**dataset, **shared}))(rows).ravel()
 
         values, scores = logliks(theta), jax.jacfwd(logliks)(theta)
@@ -174,6 +174,7 @@ def _compiled(function: Callable[..., Any], *example: Any) -> Callable[..., Any]
     return lambda *arguments: [np.asarray(x) for x in _evaluate(traced, constants, jax.tree.leaves(arguments))]
 
 
-@partial(jax.jit, static_argnums=0)
+# It runs for a millisecond, so compiling it quickly matters more than compiling it well.
+@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
 def _evaluate(traced: Traced, constants: Any, arguments: Any) -> Any:
     return traced(constants, *arguments)

@@ -1,6 +1,7 @@
 """Expected Fisher information, in JAX, and the conditions under which it means anything."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,19 @@ ParamsAt = Callable[[Array], Row]  # From the coordinates θ to all the paramete
 
 _ROWS_AT_ONCE = 32
 _NUDGE, _LEAST_NUDGE = 1e-8, 1e-10
+
+
+@dataclass(frozen=True)
+class Parametrised:
+    """A model and its coordinates, as a kernel's static argument. All are equal: the objective tells them apart."""
+
+    model: Model = field(compare=False)
+    space: Space = field(compare=False)
+
+    def params_at(self, given: Row) -> ParamsAt:
+        """Return the map from θ to all the parameters, for one dataset's fixed values."""
+        held = {name: value for name, value in given.items() if name in self.model.params}
+        return lambda theta: {**held, **self.space.constrain(theta)}
 
 
 class Scores(NamedTuple):

@@ -128,7 +128,8 @@ def outcomes(model: Model, params: Row, design: Row, resolution: int = 1, seed: 
 def _hints(model: Model, values: Row) -> Array:
     """A location is often one of the parameters, or of the distribution's arguments."""
     leaves = jax.tree.leaves(values if model.is_bare else model.distribution(values))
-    return stop_gradient(jnp.concatenate([jnp.zeros(1), *(jnp.ravel(leaf)[:_MAX_HINTS] for leaf in leaves)]))
+    hints = jnp.concatenate([jnp.zeros(1), *(jnp.ravel(leaf)[:_MAX_HINTS] for leaf in leaves)])
+    return jnp.where(jnp.isfinite(hints), hints, 0.0)
 
 
 def _whole_numbers(log_mass: Callable[[Array], Array], low: Any, high: Any, hints: Array, terms: int) -> Rule:

@@ -16,8 +16,8 @@ from jaxest.numerics.mass import DISTANCES, LogFunction, find_peak, find_reach
 ORDER = 16  # Gauss-Legendre nodes in a panel.
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)
 _LAST_POLYNOMIALS = legendre.legvander(_NODES, ORDER - 1)[:, -2:]
-# The first panels of each side, as shares of its reach: narrow near the peak.
-_FIRST_EDGES = np.array([0, 0.06, 0.14, 0.25, 0.38, 0.54, 0.74, 1])
+# The first panels of each side, as shares of its reach: narrow near the peak. Each is halved at least once.
+_FIRST_EDGES = np.array([0, 0.14, 0.36, 0.64, 1])
 # Falls of the log-density beyond which mass is ignored. The first leaves room for high moments of heavy tails.
 _NEGLIGIBLE, _NEGLIGIBLE_TERM = 200.0, 50.0
 _REMOTE_SHARE = 0.8
@@ -73,11 +73,6 @@ class _Chart(NamedTuple):
         return jnp.where(self.bend > 0, power / self.bend, offset)
 
 
-def _roughness(terms: Array) -> Array:
-    """Return for each panel the size of its last Legendre coefficients, which bounds the error of its sum."""
-    return jnp.abs(terms.reshape(-1, ORDER) @ _LAST_POLYNOMIALS).sum(-1)
-
-
 def integration_rule(log_density: LogFunction, low: Array, high: Array, hints: Array, panels: int) -> Rule:
     """Return an adaptive rule for the range from ``low`` to ``high``, either of which may be infinite.
 
@@ -118,26 +113,27 @@ def integration_rule(log_density: LogFunction, low: Array, high: Array, hints: A
 
 
 def _refined(log_mass: LogFunction, reach: Array, panels: int) -> tuple[Array, Array]:
-    """Nodes and weights over ``reach``, by halving the roughest panel; those never needed have no width."""
+    """Nodes and weights over ``reach``, by halving the panel whose last Legendre coefficients are the largest.
+
+    Panels that are never needed have no width.
+    """
 
     def nodes_of(bounds: Array) -> tuple[Array, Array]:
         middle, half = bounds.mean(axis=1, keepdims=True), jnp.abs(jnp.diff(bounds)) / 2
         return (middle + half * _NODES).ravel(), (half * _WEIGHTS).ravel()
-
-    def error_of(bounds: Array) -> Array:
-        nodes, weights = nodes_of(bounds)
-        return _roughness(weights * jnp.exp(log_mass(nodes)))
 
     def halve(state: Any) -> Any:
         used, bounds, errors = state
         worst = jnp.argmax(errors)
         start, stop = bounds[worst]
         halves, places = jnp.array([[start, (start + stop) / 2], [(start + stop) / 2, stop]]), jnp.array([worst, used])
-        return used + 1, bounds.at[places].set(halves), errors.at[places].set(error_of(halves))
+        nodes, weights = nodes_of(halves)
+        roughness = jnp.abs((weights * jnp.exp(log_mass(nodes))).reshape(2, ORDER) @ _LAST_POLYNOMIALS).sum(axis=1)
+        return used + 1, bounds.at[places].set(halves), errors.at[places].set(roughness)
 
     first = (reach[:, None, None] * np.stack([_FIRST_EDGES[:-1], _FIRST_EDGES[1:]], axis=1)).reshape(-1, 2)
     spare = panels - len(first)
-    state = len(first), jnp.pad(first, ((0, spare), (0, 0))), jnp.pad(error_of(first), (0, spare))
+    state = len(first), jnp.pad(first, ((0, spare), (0, 0))), np.pad(np.full(len(first), np.inf), (0, spare))
     return nodes_of(jax.lax.while_loop(lambda s: (s[0] < panels) & (jnp.max(s[2]) > 1e-13), halve, state)[1])
 
 
@@ -155,7 +151,7 @@ def summation_rule(log_mass: LogFunction, low: Array, high: Array, hints: Array,
     largest = 2.0**52
     peak, top = find_peak(inside, jnp.maximum(low, -largest), jnp.minimum(high, largest), hints)
     peak, hinted = jnp.round(peak), jnp.clip(jnp.round(hints - peak), -largest, largest)
-    steps = jnp.concatenate([np.tile(2.0 ** np.arange(53), (2, 1)), jnp.abs(jnp.stack([hinted, hinted]))], axis=1)
+    steps = jnp.concatenate([np.tile(2.0 ** np.arange(53) - 1, (2, 1)), jnp.abs(jnp.stack([hinted, hinted]))], axis=1)
     reach = find_reach(lambda offset: inside(peak + offset) > top - _NEGLIGIBLE_TERM, steps)
     ends = jnp.round(peak + reach * np.array([-1.0, 1.0]))
     is_abrupt = inside(ends) > top - _NEGLIGIBLE_TERM / 2
@@ -165,7 +161,6 @@ def summation_rule(log_mass: LogFunction, low: Array, high: Array, hints: Array,
     heights = inside(nodes) - top
     counts = heights > -2 * _NEGLIGIBLE
     # Where the terms run out before the mass does, the last of them stand for what is missed.
-    is_remote = (heights < -_REMOTE_SHARE * _NEGLIGIBLE_TERM) | (
-        (nodes[-1] < ends[1]) & (np.arange(terms) > terms // 2)
-    )
+    runs_out = (stride == 1) & (nodes[-1] < ends[1]) & (np.arange(terms) >= 0.9 * terms)
+    is_remote = (heights < -_REMOTE_SHARE * _NEGLIGIBLE_TERM) | runs_out
     return Rule(jnp.where(counts, nodes, peak), jnp.where(counts, stride, 0.0), ends, is_remote)
