@@ -1,0 +1,122 @@
+"""Search for further modes of a posterior, from scattered starts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxest.estimators.bayes.probes import cholesky
+from jaxest.estimators.bayes.target import Target
+
+MOST_MODES = 8
+_NEGLIGIBLE = 12.0  # In the log of a mode's mass.
+_STEPS = 30
+
+
+class Modes(NamedTuple):
+    """Gaussians ``(dataset, mode, ...)``: means, Cholesky factors, and log masses, which are -inf for padding."""
+
+    centres: np.ndarray
+    roots: np.ndarray
+    log_masses: np.ndarray
+
+    @classmethod
+    def single(cls, centre: np.ndarray, root: np.ndarray, height: np.ndarray) -> Modes:
+        """Return one mode for each dataset, from the log-density at its centre."""
+        return cls(centre[:, None], root[:, None], np.nan_to_num(_log_mass(root, height), posinf=0, neginf=0)[:, None])
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of modes of each dataset."""
+        return np.isfinite(self.log_masses).sum(axis=1)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each mode's share of the mass."""
+        masses = np.exp(self.log_masses - self.log_masses[:, :1])
+        return masses / masses.sum(axis=1, keepdims=True)
+
+    def at(self, index: object) -> Modes:
+        """Index each array."""
+        return Modes(*(part[index] for part in self))  # type: ignore[index]
+
+    def pooled(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the covariance of each dataset's mixture."""
+        mean = np.einsum("mk,mki->mi", self.shares, self.centres)
+        offsets = self.centres - mean[:, None]
+        second = self.roots @ self.roots.swapaxes(2, 3) + offsets[..., :, None] * offsets[..., None, :]
+        return mean, np.einsum("mk,mkij->mij", self.shares, second)
+
+
+def find_modes(target: Target, first: Modes, rows: np.ndarray) -> Modes:
+    """Add any other modes of the datasets ``rows`` that hold a noticeable share of the mass."""
+    found: dict[int, Modes] = {}
+    step = max(1, (1 << 16) // target.space.size**2)
+    for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+        own = first.at(part)
+        others = _climb(target, part, own)
+        is_new = _are_apart(own, others) & (others.log_masses > own.log_masses - _NEGLIGIBLE)
+        for i in np.flatnonzero(is_new.any(axis=1)):
+            candidates = zip(own.at(i), others.at((i, is_new[i])), strict=True)
+            found[part[i]] = _distinct(Modes(*map(np.concatenate, candidates)))
+    if not found:
+        return first
+    modes = Modes(*(np.repeat(part, MOST_MODES, axis=1) for part in first))
+    modes.log_masses[:, 1:] = -np.inf
+    for row, own in found.items():
+        for part, values in zip(modes, own, strict=True):
+            part[row, : len(values)] = values
+    return modes
+
+
+def _climb(target: Target, rows: np.ndarray, first: Modes) -> Modes:
+    starts = _starts(target, rows, first.centres[:, 0], np.linalg.norm(first.roots[:, 0], axis=2))
+    count, tries, size = starts.shape
+    solution = target.density.solve(starts.reshape(-1, size), np.repeat(rows, tries), steps=_STEPS)
+    roots = cholesky(solution.covariance)
+    is_mode = solution.converged & np.isfinite(roots).all(axis=(1, 2))
+    roots[~is_mode] = np.eye(size)
+    parts = solution.theta, roots, np.where(is_mode, _log_mass(roots, solution.value), -np.inf)
+    return Modes(*(part.reshape(count, tries, *part.shape[1:]) for part in parts))
+
+
+def _starts(target: Target, rows: np.ndarray, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """Scattered points, draws from the prior, and the mirror images and relabellings that symmetric models have."""
+    size, is_curved, rng = centre.shape[1], target.space.is_curved, np.random.default_rng(0)
+    each = 2 * min(size, 4)
+    # One observation's spread is about sqrt(n) standard errors.
+    width = np.where(is_curved, 0.5, sd * np.sqrt(np.maximum(target.n_obs[rows], 10.0))[:, None])
+    moves = rng.choice([-1, 1], (each // 2, size)) * rng.uniform(0.5, 2.5, (each // 2, size))
+    scattered = centre[:, None] + np.concatenate([moves, -moves]) * width[:, None]
+    signs = np.concatenate([[np.where(is_curved, 1, -1), -np.ones(size)], rng.choice([-1, 1], (each - 2, size))])
+    orders = np.tile(np.arange(size), (2 * each, 1))
+    orders[:, ~is_curved] = rng.permuted(orders[:, ~is_curved], axis=1)
+    relabelled = np.where(is_curved, 0.0, centre[:, np.unique(orders, axis=0)])
+    drawn = np.repeat(centre[:, None], each + 2, axis=1)
+    for name, values in target.prior.examples(each + 2).items():
+        if name in target.space.params:
+            drawn[:, :, target.space.slices[name]] = target.space.free(name, values)
+    starts = np.concatenate([scattered, centre[:, None] * np.unique(signs, axis=0), relabelled, drawn], axis=1)
+    return np.where(np.isfinite(starts), starts, centre[:, None])
+
+
+def _distinct(candidates: Modes) -> Modes:
+    candidates = candidates.at(np.argsort(-candidates.log_masses, kind="stable"))
+    kept = [0]
+    for i in range(1, len(candidates.log_masses)):
+        is_heavy = candidates.log_masses[i] > candidates.log_masses[0] - _NEGLIGIBLE
+        if is_heavy and len(kept) < MOST_MODES and _are_apart(candidates.at(kept), candidates.at([i])).all():
+            kept.append(i)
+    return candidates.at(kept)
+
+
+def _are_apart(some: Modes, others: Modes) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        offsets = np.linalg.inv(some.roots) @ (others.centres - some.centres)[..., None]
+        return np.sum(offsets**2, axis=(-2, -1)) > 0.25
+
+
+def _log_mass(root: np.ndarray, height: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return height + np.log(np.sqrt(2 * np.pi) * np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
