@@ -47,6 +47,17 @@ class Param:
         object.__setattr__(self, "constraint", constraint)
         object.__setattr__(self, "shape", sizes)
 
+    @classmethod
+    def between(cls, low: Any, high: Any, shape: Sequence[int] = (), is_integer: bool = False) -> "Param":
+        """Return the parameter with these `ends`."""
+        has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+        if is_integer:
+            return cls(constraints.integer_interval(low, high), shape)
+        if has_low and has_high:
+            return cls(constraints.interval(low, high), shape)
+        one_sided = constraints.greater_than(low) if has_low else constraints.less_than(high)
+        return cls(one_sided if has_low or has_high else constraints.real, shape)
+
     @property
     def size(self) -> int:
         """The number of entries."""
