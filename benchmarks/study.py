@@ -32,14 +32,20 @@ def with_jaxest(replications: int) -> Table:
         replications=replications,
         seed=0,
     )
-    return {(row.estimator, row.term): (row.bias, row.mse, row.coverage) for row in study.summary().itertuples()}
+    rows = study.summary(efficiency=False).itertuples()
+    return {(row.estimator, row.term): (row.bias, row.mse, row.coverage) for row in rows}
 
 
 def moments_by_hand(y: np.ndarray) -> np.ndarray:
+    """Standard errors are by the delta method from the sample's third and fourth moments, as in jaxest."""
     mean = y.mean(axis=-1)
-    rate = mean / y.var(axis=-1)
-    shape = mean * rate
-    return np.array([shape, rate, np.sqrt(2 * shape * (shape + 1) / N), rate * np.sqrt((2 + 3 / shape) / N)])
+    deviations = y - mean[..., None]
+    squares = deviations * deviations
+    m2, m3, m4 = squares.mean(axis=-1), np.vecdot(squares, deviations) / N, np.vecdot(squares, squares) / N
+    rate = mean / m2
+    # Each estimate is mean**power / m2.
+    relative = lambda power: np.sqrt((power**2 * m2 / mean**2 - 2 * power * m3 / (mean * m2) + m4 / m2**2 - 1) / N)
+    return np.array([mean * rate, rate, mean * rate * relative(2), rate * relative(1)])
 
 
 def with_errors(shape: np.ndarray, rate: np.ndarray) -> np.ndarray:

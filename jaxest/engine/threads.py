@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -19,18 +19,24 @@ def core_count() -> int:
 
 
 def run_all(work: Callable[[Task], Answer], tasks: Sequence[Task], label: str) -> list[Answer]:
-    """Return ``work(task)`` for each task, in order.
+    """Return ``work(task)`` for each task, in order."""
+    return list(run_each(work, tasks, label))
+
+
+def run_each(work: Callable[[Task], Answer], tasks: Sequence[Task], label: str) -> Iterator[Answer]:
+    """Yield ``work(task)`` for each task, in order, keeping no answer that has been yielded.
 
     XLA and NumPy release the interpreter lock, so threads are enough. A call from inside ``work``
     runs on its own thread alone, as the cores are already taken.
     """
     if len(tasks) <= 1 or getattr(_inside, "worker", False):
-        return [work(task) for task in tasks]
+        yield from map(work, tasks)
+        return
     from tqdm.auto import tqdm
 
     pool = ThreadPoolExecutor(core_count(), initializer=lambda: setattr(_inside, "worker", True))
     try:
         answers = pool.map(work, tasks)
-        return list(tqdm(answers, label, len(tasks), leave=False, delay=_PROGRESS_DELAY_SECONDS, disable=None))
+        yield from tqdm(answers, label, len(tasks), leave=False, delay=_PROGRESS_DELAY_SECONDS, disable=None)
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C waits only for the pieces that have begun.

@@ -1,6 +1,5 @@
 """Simulate whole datasets from a model: with covariates, truncation and censoring."""
 
-import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxest.distributions import catalogue
-from jaxest.distributions.conditions import describe
 from jaxest.model import sampling
 from jaxest.model.binding import as_model, bind, covariate_names
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
 from jaxest.model.datasets import HIGH, INTERVAL, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Datasets, Y, as_datasets
 from jaxest.model.model import Model
+from jaxest.model.values import per_dataset
 
 CENSORING_COLUMNS = (RIGHT, LEFT, INTERVAL, UPPER)
 
@@ -173,22 +172,12 @@ def _sizes(family: Any, params: Mapping[str, Any]) -> tuple[tuple[int, ...], int
 def checked_values(
     model: Model, params: Mapping[str, Any], batch_shape: tuple[int, ...], argument: str
 ) -> dict[str, np.ndarray]:
-    """Return every parameter with shape ``(datasets or 1, *shape)``, having checked its name, shape and range."""
+    """Return every parameter with shape ``(datasets, *shape)``, having checked its name, shape and range."""
     check_names(model, params, argument)
-    values = {}
-    for name, param in model.params.items():
-        value = np.asarray(params[name], float)
-        if value.shape not in (param.shape, batch_shape + param.shape):
-            per_dataset = f", or {batch_shape + param.shape} for one value per dataset" if batch_shape else ""
-            raise ValueError(f"{argument}[{name!r}] has shape {value.shape}; it must have {param.shape}{per_dataset}.")
-        value = value.reshape(1 if value.shape == param.shape else math.prod(batch_shape), *param.shape)
-        is_inside = np.reshape(param.constraint(value), (len(value), -1)) & np.isfinite(value).reshape(
-            len(value), -1
-        ).all(1, keepdims=True)
-        if not is_inside.all():
-            outside = value[np.argmin(is_inside.all(axis=1))].tolist()
-            raise ValueError(f"{argument}[{name!r}]={outside} is out of range: it takes {describe(param.constraint)}.")
-        values[name] = value
+    values = per_dataset(model, batch_shape, {name: params[name] for name in model.params}, argument)
+    for name, value in values.items():
+        if np.isinf(value).any():
+            raise ValueError(f"{argument}[{name!r}] is infinite. Give a finite value.")
     return values
 
 

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxest.engine.threads import run_all
+from jaxest.engine.threads import run_each
 from jaxest.inference.interval import DEFAULT_LEVEL, Tails
 from jaxest.model.datasets import Y
 from jaxest.model.expectation import declared_ends
 from jaxest.model.likelihood import covariates_of, row_loglik
 from jaxest.model.sampling import over_grid
 from jaxest.studies import plain
-from jaxest.studies.grid import Point, Values, design_points
+from jaxest.studies.estimates import Collector, Estimates, Values
+from jaxest.studies.grid import Point, design_points
 from jaxest.studies.outcomes import Multisets, Sequences
-from jaxest.studies.procedures import DEFAULT, Estimates, Procedure, procedures_for
+from jaxest.studies.procedures import DEFAULT, Procedure, procedures_for
 from jaxest.studies.result import Study
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 MOST_OUTCOMES = 10_000_000
 _MOST_OBSERVATIONS = 1_000_000_000  # Over all the outcomes of one sample size.
 _BLOCK_OBSERVATIONS = 1 << 19
-_WINDOWS = (16, 1_024, 65_536, 1 << 22)
+_WINDOWS = (256, 4_096, 65_536, 1 << 20)
 _NEGLIGIBLE = 1e-15  # The probability of each tail of an unbounded support that is left out, per observation.
 _ROUNDING = 1e-9
 
@@ -126,7 +127,7 @@ def _possible_values(point: Point, truths: Sequence[Values]) -> tuple[np.ndarray
             is_kept = (chances > 0) & (tails > (0 if is_last_empty else _NEGLIGIBLE))
             kept = is_kept.any(axis=(0, 1))
             return values[kept], logs[..., kept]
-        if logs.size > MOST_OUTCOMES // 64:
+        if 16 * logs.size > 4 * MOST_OUTCOMES:
             break
     raise ValueError(
         f"The probabilities of the values up to {values[-1]:,.0f} total {chances.sum(axis=-1).min():.9g}, so the "
@@ -158,8 +159,11 @@ def _estimate(
         datasets = point.blank(len(y)).with_columns({Y: y})
         return {procedure.name: procedure.run(datasets, truth, seed=start) for procedure in procedures}
 
-    parts = run_all(run, range(0, outcomes.count, size), "Enumerating")
-    return {name: Estimates.joined([part[name] for part in parts]) for name in parts[0]}
+    collectors = {procedure.name: Collector(outcomes.count) for procedure in procedures}
+    for found in run_each(run, range(0, outcomes.count, size), "Enumerating"):
+        for name, part in found.items():
+            collectors[name].add(part)
+    return {name: collector.estimates for name, collector in collectors.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

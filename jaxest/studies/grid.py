@@ -18,8 +18,8 @@ from jaxest.model.data import Data
 from jaxest.model.datasets import Datasets, as_datasets
 from jaxest.model.functions import ByName
 from jaxest.model.model import Model
+from jaxest.studies.estimates import Values
 
-Values = dict[str, np.ndarray]
 Prior: TypeAlias = Distribution | Mapping  # A mapping gives the probabilities of a finite set of values.
 
 

@@ -85,5 +85,10 @@ def _wanted(function: Function, datasets: Datasets) -> dict[str, str]:
     """Return the columns that the function names, after the response, each with its argument's name."""
     offered = {key: name for key, name in _ARGUMENTS.items() if key in datasets.columns}
     offered |= {name: name for name in covariate_names(datasets)}
-    takes = list(arguments_of(function))[1:]
+    takes = dict(list(arguments_of(function).items())[1:])
+    if missing := [name for name, is_required in takes.items() if is_required and name not in offered.values()]:
+        raise TypeError(
+            f"A function of one dataset takes {missing[0]!r}, but besides y the data offer {list(offered.values())}. "
+            "If it is meant for a whole batch, name its arguments (model, data)."
+        )
     return {key: name for key, name in offered.items() if name in takes}

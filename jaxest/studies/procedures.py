@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxest.engine.statistic import UNNAMED
@@ -21,56 +20,10 @@ from jaxest.inference.interval import Interval, tail_probabilities
 from jaxest.model.datasets import Datasets
 from jaxest.model.simulation import as_data
 from jaxest.studies import plain
-
-Values = dict[str, np.ndarray]
+from jaxest.studies.estimates import Collector, Estimates, Values
 
 DEFAULT = "default"
 RANDOM_BATCH = 256  # Datasets given at once to an estimator that takes a seed, as it holds draws for each.
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """One estimator's answers at one design point. Every array starts with an axis of replications.
-
-    Attributes
-    ----------
-    params, se : dict of str to numpy.ndarray
-    status : numpy.ndarray
-    intervals : dict
-        Each interval method's label to an `Interval` by parameter.
-    ranks : dict of str to numpy.ndarray
-        For a posterior of a truth drawn from a prior, the posterior probability below the truth.
-    seconds : float
-        The time for one estimate, without its intervals.
-    error : str
-        The first exception that a plain function raised.
-    """
-
-    params: Values
-    se: Values
-    status: np.ndarray
-    intervals: dict[str, dict[str, Interval]]
-    ranks: Values = field(default_factory=dict)
-    seconds: float = 0.0
-    error: str = ""
-
-    @classmethod
-    def joined(cls, parts: Sequence[Estimates]) -> Estimates:
-        """Lay parts end to end. The first one's time counts only if it is alone, as it includes compilation."""
-        if len(parts) == 1:
-            return parts[0]
-        arrays = {
-            name: _concatenate([getattr(part, name) for part in parts])
-            for name in ("params", "se", "status", "intervals", "ranks")
-        }
-        seconds = np.average([part.seconds for part in parts[1:]], weights=[len(part.status) for part in parts[1:]])
-        return cls(**arrays, seconds=float(seconds), error=next((part.error for part in parts if part.error), ""))
-
-
-def _concatenate(parts: Sequence[Any]) -> Any:
-    if isinstance(parts[0], dict):  # JAX's own tree map would sort the names.
-        return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,12 +80,12 @@ class Procedure:
         size = self.batch_size
         if size is None or datasets.count <= size:
             return self._run(datasets, truth, seed)
-        parts = []
+        collector = Collector(datasets.count)
         for number, start in enumerate(range(0, datasets.count, size)):
             some = np.arange(start, min(start + size, datasets.count))
             own_truth = {name: value[some % len(value)] for name, value in truth.items()}
-            parts.append(self._run(datasets.take(some), own_truth, seed + number))
-        return Estimates.joined(parts)
+            collector.add(self._run(datasets.take(some), own_truth, seed + number))
+        return collector.estimates
 
     def _run(self, datasets: Datasets, truth: Values, seed: int) -> Estimates:
         targets = {name: value for name, value in truth.items() if name not in self.fixed}
@@ -141,7 +94,7 @@ class Procedure:
             if self.takes_batches:
                 result = self.result(datasets, seed)
                 seconds = time.perf_counter() - began
-                estimates = self._from_result(result, targets, seed)
+                estimates = self._from_result(result, truth, targets, seed)
             else:
                 values, error = plain.evaluate(self.estimator, datasets)
                 seconds = time.perf_counter() - began
@@ -153,7 +106,7 @@ class Procedure:
                     estimates.intervals[label] = {name: Interval(pair[:, 0], pair[:, 1]) for name, pair in ends.items()}
         return replace(estimates, seconds=seconds / datasets.count)
 
-    def _from_result(self, result: Result, targets: Values, seed: int) -> Estimates:
+    def _from_result(self, result: Result, truth: Values, targets: Values, seed: int) -> Estimates:
         sources = [result, *([result.derive(**self.derive)] if self.derive else [])]
         gather = lambda read: {name: value for source in sources for name, value in read(source).items()}
         params = gather(lambda source: source.params)
@@ -171,7 +124,7 @@ class Procedure:
                 intervals[label] = scored(functools.partial(_intervals_of, **options))
         params = self._shaped(scored(lambda source: source.params), targets)
         is_ranked = self.wants_ranks and hasattr(type(result), "ranks")
-        ranks = scored(functools.partial(_ranks, truth=targets, seed=seed)) if is_ranked else {}
+        ranks = scored(functools.partial(_ranks, truth=truth, seed=seed)) if is_ranked else {}
         return Estimates(params, scored(lambda source: source.se), np.asarray(result.status), intervals, ranks)
 
     def _from_values(self, values: Values, targets: Values, error: str) -> Estimates:

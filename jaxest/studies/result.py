@@ -17,9 +17,10 @@ from jaxest.estimators import rendering
 from jaxest.inference.interval import Interval, choose
 from jaxest.studies import measures
 from jaxest.studies.bound import Bounds, bounds_at
-from jaxest.studies.grid import Point, Values, grid_columns, terms_of
+from jaxest.studies.estimates import Estimates, Values
+from jaxest.studies.grid import Point, grid_columns, terms_of
 from jaxest.studies.measures import Averager, Loss
-from jaxest.studies.procedures import Estimates, Procedure
+from jaxest.studies.procedures import Procedure
 
 if TYPE_CHECKING:
     import pandas as pd

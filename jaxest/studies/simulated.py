@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxest.engine.threads import run_all
+from jaxest.engine.threads import run_each
 from jaxest.inference.interval import DEFAULT_LEVEL, Tails, choose
 from jaxest.model.censoring import Scheme
 from jaxest.model.datasets import Datasets
 from jaxest.model.simulation import as_data, check_count, seed_sequence
 from jaxest.studies import plain
-from jaxest.studies.grid import Point, Values, design_points, terms_of
-from jaxest.studies.procedures import DEFAULT, Estimates, Procedure, procedures_for
+from jaxest.studies.estimates import Collector, Estimates, Values
+from jaxest.studies.grid import Point, design_points, terms_of
+from jaxest.studies.procedures import DEFAULT, Procedure, procedures_for
 from jaxest.studies.result import Study
 
 if TYPE_CHECKING:
@@ -105,14 +107,16 @@ def study(
     entropy = seed_sequence(seed).entropy
     blocks = [_blocks(point, place, procedures, replications, entropy) for place, point in enumerate(points)]
     # One block of each point goes first: it shows a faulty estimator at once, and compiles for the rest.
-    answers = [[own[0].run()] for own in blocks]
-    later = [block for own in blocks for block in own[1:]]
-    for block, answer in zip(later, run_all(Block.run, later, "Simulating"), strict=True):
-        answers[block.key[0]].append(answer)
-    truths = [_joined_truth(point, [truth for truth, _ in own]) for point, own in zip(points, answers, strict=True)]
-    estimates = [
-        {name: Estimates.joined([found.pop(name) for _, found in own]) for name in estimators} for own in answers
-    ]
+    first, later = [own[0] for own in blocks], [block for own in blocks for block in own[1:]]
+    answers = itertools.chain(map(Block.run, first), run_each(Block.run, later, "Simulating"))
+    collectors = [{name: Collector(replications) for name in estimators} for _ in points]
+    drawn: list[list[Values]] = [[] for _ in points]
+    for block, (block_truth, found) in zip(first + later, answers, strict=True):
+        drawn[block.key[0]].append(block_truth)
+        for name, part in found.items():
+            collectors[block.key[0]][name].add(part)
+    truths = list(map(_joined_truth, points, drawn))
+    estimates = [{name: collector.estimates for name, collector in own.items()} for own in collectors]
     result = SimulatedStudy(points, procedures, estimates, truths, replications, entropy)
     result.warn_if_troubled()
     return result

@@ -76,7 +76,7 @@ def test_refits_without_a_maximum_are_counted():
     assert boot.status == jx.Status.NOT_CONVERGED
 
 
-@pytest.mark.parametrize(("kind", "method", "n"), [("parametric", "studentized", 5), ("nonparametric", "bca", 100)])
+@pytest.mark.parametrize(("kind", "method", "n"), [("parametric", "studentized", 5), ("nonparametric", "bca", 60)])
 def test_coverage(kind, method, n):
     y = np.random.default_rng(1).normal(3.0, 2.0, (500, n))
     ends = jx.fit(dist.Normal, y).bootstrap(199, method=kind, seed=0).interval(0.8, method=method)["loc"]

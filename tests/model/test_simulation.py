@@ -174,7 +174,7 @@ def test_frequencies_become_rows():
     ("model", "params", "options", "message"),
     [
         (dist.Gamma, {"rate": 1.0}, {}, "parameters are"),
-        (dist.Poisson, {"rate": -1.0}, {}, "out of range"),
+        (dist.Poisson, {"rate": -1.0}, {}, "must be among"),
         (dist.Poisson, {"rate": [1.0, 2.0]}, {"datasets": 3}, r"shape \(2,\)"),
         (dist.Poisson, {"rate": 1.0}, {"seed": -1}, "seed=-1"),
         (dist.Poisson, {"rate": 1.0}, {"censoring": 100}, "must be a scheme"),

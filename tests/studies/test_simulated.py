@@ -219,7 +219,7 @@ def test_the_overview_escapes_names():
     ("options", "message"),
     [
         ({"truth": {"loc": 0.0}}, "parameters are"),
-        ({"truth": {"loc": 0.0, "scale": [1.0, -1.0]}}, "out of range"),
+        ({"truth": {"loc": 0.0, "scale": [1.0, -1.0]}}, "must be among"),
         ({"n": [5, 2.5]}, "n=2.5"),
         ({"replications": 10**10}, "the limit is"),
         ({"level": 95}, "level=95"),
@@ -227,6 +227,7 @@ def test_the_overview_escapes_names():
         ({"estimators": {"mean": np.mean}}, "bare value"),
         ({"estimators": {"mean": lambda y: {"mu": y.mean()}}}, "returns 'mu'"),
         ({"estimators": {"mean": lambda y: {"loc": y}}}, "shape"),
+        ({"estimators": {"mle": lambda m, d: jx.fit(m, d)}}, r"name its arguments \(model, data\)"),
         ({"intervals": {"other": "wald"}}, "intervals names 'other'"),
         ({"intervals": "profile"}, "no interval method 'profile'"),
         ({"covariates": {"x": np.ones(3)}}, "function of n"),
