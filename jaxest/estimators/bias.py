@@ -10,9 +10,12 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.block import Block
+from jaxest.engine.maximum import find_maximum
 from jaxest.engine.newton import Controls, Local, Solution, maximise
 from jaxest.engine.objective import Objective
+from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
+from jaxest.engine.validity import explain_invalid
 from jaxest.estimators.equation_result import EquationResult
 from jaxest.estimators.scoring import completed_start
 from jaxest.inference import cumulants, wald
@@ -56,29 +59,45 @@ def _explain_cox_snell(fit: Fit, status: np.ndarray, index: int) -> str:
     return "The maximum-likelihood estimate, less its bias of order 1/n."
 
 
-def firth(fit: Fit, start: np.ndarray | None) -> EquationResult:
+def firth(problem: Problem, start: np.ndarray | None, restarts: int | None) -> EquationResult:
     """Return the roots of Firth's adjusted score, starting from the maximum where there is one."""
-    problem, maximum, purpose = fit.problem, fit.maximum, "method='firth'"
-    cumulants.refuse_unsuitable(problem, purpose)
+    cumulants.refuse_unsuitable(problem, "method='firth'")
     plain = completed_start(problem, start)
-    near = np.where((maximum.status == Status.CONVERGED)[:, None], maximum.theta, plain)
-    is_hopeless = np.isin(maximum.status, (Status.INVALID_DATA, Status.NOT_IDENTIFIED))
-    status = np.where(is_hopeless, maximum.status, Status.NOT_CONVERGED)
-    theta, covariance = np.full(near.shape, np.nan), np.full(maximum.covariance.shape, np.nan)
-    source, hopeful = Parametrised(problem.model, problem.space), np.flatnonzero(~is_hopeless)
-    needed = cumulants.cumulants(problem, near[hopeful], hopeful, purpose, with_bias=True).resolution
-    for resolution in np.unique(needed).tolist():
-        index = hopeful[needed == resolution]
+    near, status = _near_maximum(problem, plain, start, restarts)
+    valid = np.flatnonzero(status != Status.INVALID_DATA)
+    expected = cumulants.cumulants(problem, near[valid], valid, "method='firth'", with_bias=True)
+    is_singular = np.isnan(expected.covariance[:, 0, 0]) & np.isfinite(expected.information).all(axis=(1, 2))
+    status[valid[is_singular]] = Status.NOT_IDENTIFIED
+
+    theta, covariance = np.full(near.shape, np.nan), np.full((*near.shape, near.shape[1]), np.nan)
+    for resolution in np.unique(expected.resolution).tolist():
+        index = valid[(expected.resolution == resolution) & ~is_singular]
+        static = Parametrised(problem.model, problem.space), resolution
         for from_maximum, shortening in _ATTEMPTS:
             if index.size:
                 inputs = (near if from_maximum else plain)[index], np.full(len(index), shortening)
-                found = problem.run(_solve, inputs, index, (source, resolution), lanes=1, fast_sums=False)
-                solved, index = index[found.converged], index[~found.converged]
-                theta[solved], covariance[solved] = found.theta[found.converged], found.covariance[found.converged]
+                found = problem.run(_solve, inputs, index, static, lanes=1, fast_sums=False)
+                is_root = found.converged & ~found.is_collinear
+                solved, index = index[is_root], index[~is_root]
+                theta[solved], covariance[solved] = found.theta[is_root], found.covariance[is_root]
                 status[solved] = Status.CONVERGED
     estimates, covariance = problem.space.natural(theta), problem.space.natural_covariance(theta, covariance)
-    explain = functools.partial(_explain_firth, fit, status)
+    explain = functools.partial(_explain_firth, problem, status)
     return EquationResult.of(problem, estimates, covariance, status, explain, f"Firth fit of {problem.model.name}")
+
+
+def _near_maximum(
+    problem: Problem, plain: np.ndarray, start: np.ndarray | None, restarts: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each ordinary maximum, or else ``plain``; and a status that is INVALID_DATA or NOT_CONVERGED."""
+    if problem.family_start.is_unimodal and not restarts:  # Why there is no maximum is not worth a diagnosis.
+        found = problem.solve(plain)
+        theta, is_maximum, is_invalid = found.theta, found.converged, np.isnan(found.value) | problem.datasets.faulty()
+    else:
+        maximum = find_maximum(problem, start, restarts)
+        theta, is_maximum = maximum.theta, maximum.status == Status.CONVERGED
+        is_invalid = maximum.status == Status.INVALID_DATA
+    return np.where(is_maximum[:, None], theta, plain), np.where(is_invalid, Status.INVALID_DATA, Status.NOT_CONVERGED)
 
 
 def _solve(
@@ -98,9 +117,11 @@ def _solve(
     return Solution(*(jnp.moveaxis(x, -1, 0) for x in found._replace(covariance=shortening * found.covariance)))
 
 
-def _explain_firth(fit: Fit, status: np.ndarray, index: int) -> str:
+def _explain_firth(problem: Problem, status: np.ndarray, index: int) -> str:
     if status[index] == Status.CONVERGED:
         return "A root of Firth's adjusted score, which has no bias of order 1/n."
     if status[index] == Status.NOT_CONVERGED:
         return "No root of Firth's adjusted score was found in range; the sample may be too small. Try a prior."
-    return fit._reason(index)
+    if status[index] == Status.NOT_IDENTIFIED:
+        return "The expected information is singular. Remove a redundant parameter or covariate, or use fixed=."
+    return explain_invalid(problem, index)

@@ -83,6 +83,8 @@ def fit(
             "covariance='sandwich' needs independent observations, unlike a Model.joint's. Use 'observed'."
         )
     first = given_start(problem, start)
+    if method == "firth":
+        return bias.firth(problem, first, restarts)
     maximum = (scoring.by_scoring if method == "scoring" else find_maximum)(problem, first, restarts)
     if not problem.datasets.batch_shape and maximum.status[0] == Status.INVALID_DATA:
         raise ValueError(explain_invalid(problem, 0))
@@ -91,8 +93,8 @@ def fit(
     other = {"expected": scoring.expected_covariance, "sandwich": _sandwich}.get(covariance)
     matrices = other(problem, maximum) if other else maximum.covariance
     result = Fit.of(problem, maximum, matrices, covariance, is_scored=method == "scoring")
-    if method in ("cox_snell", "firth"):
-        return bias.firth(result, first) if method == "firth" else bias.cox_snell(result)
+    if method == "cox_snell":
+        return result.bias_corrected()
     warn_if_troubled(result)
     return result
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,7 +21,8 @@ from jaxest.model.expectation import RESOLUTIONS, method_of
 
 _RAN_AWAY = 12.0  # A log or logit that has moved this far without settling is on its way to an edge.
 _NEAR_EDGE, _AT_EDGE = 20.0, 28.0
-_LIGHTER_TAIL = 3.0
+_LIGHTER_TAILS = (1.0, 3.0)  # Shifts of a log shape: under a heavy-tailed start the moments may not exist.
+_CONTINUATIONS = 3
 
 
 def moments(
@@ -110,8 +112,10 @@ def _resolve(
                 old[troubled[is_open][is_better]] = new[is_better]
 
     retry(equations, likeliest.theta)
-    for coordinate in np.eye(len(is_curved))[is_curved]:  # Under a heavy-tailed start the moments may not exist.
-        retry(equations, likeliest.theta + _LIGHTER_TAIL * coordinate)
+    for shift, coordinate in itertools.product(_LIGHTER_TAILS, np.eye(len(is_curved))[is_curved]):
+        retry(equations, likeliest.theta + shift * coordinate)
+    for _ in range(_CONTINUATIONS):
+        retry(equations, found.theta[troubled], np.isfinite(found.misfit[troubled]))
     if not equations.by_formula:
         is_sum = method_of(problem.model, _example(problem)) == "summation"
         for resolution in RESOLUTIONS[1:]:
