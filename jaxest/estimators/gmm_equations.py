@@ -80,7 +80,7 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, ...], source:
     shares, identity = block.weights() / n[:, None], np.eye(len(first_weight))[:, :, None]
 
     def rows(theta: Array, given: Values, columns: Values, counted: Array) -> Array:
-        found = jax.vmap(lambda row: _of_row(source, theta, given, row), out_axes=1)(columns | block.shared)
+        found = jax.vmap(lambda row: _of_row(source, theta, given, row), out_axes=1)({**columns, **block.shared})
         return jnp.where(counted, found, 0.0)
 
     def mean_and_slopes(theta: Array) -> tuple[Array, Array]:

@@ -151,9 +151,8 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array], equat
     centre = None
     if equations.anchor is not None:
         means = tuple((j,) for j in range(block.columns[Y][0, 0].size))
-        centre = jax.vmap(lambda *one: equations.values(np.array(equations.anchor), *one, means)[0])(
-            block.given, design
-        )
+        at_anchor = functools.partial(equations.values, jnp.array(equations.anchor), moments=means)
+        centre = jax.vmap(at_anchor)(block.given, design)[0]
     observed, scales, spread = _sample_moments(block, equations.moments, centre)
     scales = jnp.where(np.arange(len(free))[:, None] < free.sum(axis=0), scales, 0.0)
 

@@ -68,7 +68,7 @@ def expected_covariance(problem: Problem, maximum: Maximum) -> np.ndarray:
     information = cumulants.cumulants(problem, maximum.anchor[index], index, "covariance='expected'").information
     covariance = np.full(has_error.shape, np.nan)
     held = np.where(has_error[index], information, np.eye(problem.space.size))
-    covariance[index] = np.moveaxis(cumulants.inverses(np.moveaxis(held, 0, -1)), -1, 0)
+    covariance[index] = cumulants.inverses(held.T).T
     if failures := np.count_nonzero(np.isnan(covariance[index]).any(axis=(1, 2))):
         warn(
             f"The expected information of {failures:,} datasets is singular or could not be computed: their se is NaN."

@@ -212,7 +212,7 @@ def why_unsettled(mass: float) -> str:
     )
 
 
-def _refuse_irregular(experiment: Experiment, coordinates: np.ndarray, what: str) -> None:
+def _refuse_irregular(experiment: Experiment, coordinates: Any, what: str) -> None:
     if coordinates.any():
         raise ValueError(
             f"{what.format(experiment.names_of(coordinates))}, so Fisher information and the Cramér-Rao bound do not "

@@ -121,7 +121,8 @@ class Experiment:
             self.censoring.record(np.zeros((1, length)), np.random.default_rng())  # Checks the limits' shape.
             limits = {CENSOR_BELOW: self.censoring.left, CENSOR_ABOVE: self.censoring.right}
             designs |= {name: np.full(length, limit, float) for name, limit in limits.items() if limit is not None}
-        weights, found = np.full(length, 1 / length), {}
+        weights = np.full(length, 1 / length)
+        found: dict[int, Expected] = {}
         pending = list(range(len(self.theta)))
         for resolution in RESOLUTIONS:
             if pending:
@@ -135,7 +136,7 @@ class Experiment:
         rng, length = np.random.default_rng(simulation.seed_sequence(seed)), int(self.design.lengths[0])
         design = self.design.take(np.zeros(math.ceil(_SIMULATED_ROWS / GROUPS / length), int))
         average, found = None, []
-        for index in np.repeat(np.arange(len(self.theta)), GROUPS):
+        for index in np.repeat(np.arange(len(self.theta)), GROUPS).tolist():
             values = {name: value[index, None] for name, value in self.values.items()}
             drawn = simulation.redraw(self.model, values, design, rng, self.censoring)
             rows = {name: np.asarray(c, bool if c.dtype == bool else float) for name, c in drawn.columns.items()}

@@ -136,7 +136,8 @@ def _whole_numbers(log_mass: Callable[[Array], Array], low: Any, high: Any, hint
     if np.isscalar(low) and np.isscalar(high) and high - low < terms:  # type: ignore[operator]
         nodes = jnp.arange(low, high + 1, dtype=float)  # type: ignore[operator]
         return Rule(nodes, jnp.ones_like(nodes), jnp.array([low, high]), jnp.zeros(len(nodes), bool))
-    return summation_rule(log_mass, *stop_gradient(jnp.array([low, high], float)), hints, terms)
+    ends = stop_gradient(jnp.array([low, high], float))
+    return summation_rule(log_mass, ends[0], ends[1], hints, terms)
 
 
 def _following_ends(log_density: Callable[[Array], Array], low: Any, high: Any, hints: Array, panels: int) -> Rule:
@@ -149,7 +150,11 @@ def _following_ends(log_density: Callable[[Array], Array], low: Any, high: Any, 
     is_finite = jnp.isfinite(fixed)
     shift = jnp.where(is_finite, ends, 0.0) - jnp.where(is_finite, fixed, 0.0)
     stretch = jnp.where(is_finite.all(), 1 / (fixed[1] - fixed[0]), 0.0) * (shift[1] - shift[0])
-    nodes = rule.nodes + jnp.where(is_finite[0], *shift) + stretch * (rule.nodes - jnp.where(is_finite[0], fixed[0], 0))
+    nodes = (
+        rule.nodes
+        + jnp.where(is_finite[0], shift[0], shift[1])
+        + stretch * (rule.nodes - jnp.where(is_finite[0], fixed[0], 0))
+    )
     return rule._replace(nodes=nodes, weights=rule.weights * (1 + stretch))
 
 

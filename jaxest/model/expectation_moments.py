@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +24,8 @@ def moments_with_formulas(model: Model, params: Row) -> tuple[Moment, ...]:
     if model.is_bare or model.support is not None:
         return ()
     d, entries = model.distribution(params), range(math.prod(model.event_shape))
-    kinds = [(j,) for j in entries], [(j, j) for j in entries], list(itertools.combinations(entries, 2))
+    pairs = list(itertools.combinations(entries, 2))
+    kinds: list[Sequence[Moment]] = [[(j,) for j in entries], [(j, j) for j in entries], pairs]
     known = itertools.takewhile(lambda pair: _has_formula(d, pair[0]), zip(_FORMULAS, kinds, strict=True))
     return tuple(moment for _, kind in known for moment in kind) + ((0,) * 4,) * (type(d) is StudentT and not d.shape())
 

@@ -30,10 +30,10 @@ def find_peak(log_f: LogFunction, low: Array, high: Array, hints: Array) -> tupl
 
     upwards, downwards = jnp.where(jnp.isfinite(low), low, 0.0), jnp.where(jnp.isfinite(high), high, 0.0)
     # A hint may be the open end of a narrow range, so its neighbours are tried too.
-    near_hints = jnp.outer(hints, np.array([1 - 1e-14, 1, 1 + 1e-14])).ravel()
+    near_hints = jnp.outer(hints, jnp.array([1 - 1e-14, 1, 1 + 1e-14])).ravel()
     points = jnp.concatenate([upwards + DISTANCES, downwards - DISTANCES, (upwards + downwards)[None] / 2, near_hints])
     is_sharp = lambda state: (state[0] < _BITS / np.log2(len(points) / 2)) & (state[-1] > 1e-11)
-    _, points, top, _ = jax.lax.while_loop(is_sharp, zoom, (0, jnp.clip(points, low, high), 0.0, np.inf))
+    _, points, top, _ = jax.lax.while_loop(is_sharp, zoom, (0, jnp.clip(points, low, high), jnp.zeros(()), np.inf))
     return points[-1], top
 
 

@@ -99,8 +99,8 @@ def integration_rule(log_density: LogFunction, low: Array, high: Array, hints: A
     log_mass = lambda u: charted(scale * jnp.sinh(u)) + jnp.log(scale * jnp.cosh(u)) - top
 
     hinted = jnp.nan_to_num(jnp.arcsinh(chart.inverse(hints) / scale), posinf=0.0, neginf=0.0)
-    steps = np.tile(np.sinh(np.linspace(0, np.arcsinh(_MAX_STRETCH), min(panels, 256))), (2, 1))
-    steps = jnp.concatenate([steps, jnp.clip(jnp.stack([-hinted, hinted]), 0, _MAX_STRETCH)], axis=1)
+    spread = np.tile(np.sinh(np.linspace(0, np.arcsinh(_MAX_STRETCH), min(panels, 256))), (2, 1))
+    steps = jnp.concatenate([spread, jnp.clip(jnp.stack([-hinted, hinted]), 0, _MAX_STRETCH)], axis=1)
     reach = find_reach(lambda u: log_mass(u) > -_NEGLIGIBLE, steps) * np.array([-1.0, 1.0])
 
     u, weights = _refined(log_mass, reach, panels)
