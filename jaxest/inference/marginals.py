@@ -121,7 +121,24 @@ class Weighted(Marginal):
 
 
 class Atoms(Weighted):
-    """A discrete distribution. Its regions hold at least the level asked for."""
+    """A discrete distribution. Its regions hold at least the level asked for.
+
+    ``is_cut`` marks the rows whose values go on, with some probability, beyond those listed.
+    """
+
+    is_cut: Any = False
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and standard deviation, infinite where the last doubling of a cut range still adds 1%."""
+        mean, sd = super().moments()
+        if not np.any(self.is_cut):
+            return mean, sd
+        sizes = np.abs(self.values)
+        outer = self.weights * (sizes >= sizes.max(axis=1, keepdims=True) / 2)
+        grows = lambda power: self.is_cut & (np.sum(outer * power, 1) > 0.01 * np.sum(self.weights * power, 1))
+        below, above = (np.where(grows(np.maximum(side * self.values, 0)), np.inf, 0.0) for side in (-1, 1))
+        with np.errstate(invalid="ignore"):
+            return mean + above - below, np.where(grows(sizes**2), np.inf, sd)
 
     @functools.cached_property
     def _cumulative(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -10,11 +10,12 @@ import numpy as np
 from scipy import special
 
 from jaxest.engine.status import Status
-from jaxest.estimators.bayes.belief import Belief, Points, Values, Verdicts, chunks, refuse_if_too_large
+from jaxest.estimators.bayes.belief import Belief, Points, Term, Values, Verdicts, chunks, refuse_if_too_large
 from jaxest.estimators.bayes.quadrature import MAX_ERROR, Quadrature
 from jaxest.estimators.bayes.target import Target
+from jaxest.inference.marginals import Atoms
 
-_FIRST_WINDOW, _GROWTH = 64, 4
+_FIRST_WINDOW, _GROWTH, _WHOLE_RANGE = 64, 4, 1 << 16
 _MOST_VALUES = {0: 1 << 20, 1: 1 << 14, 2: 1 << 10}  # By the number of continuous parameters.
 _NEGLIGIBLE = 1e-12
 _MAX_TAIL = 1e-4
@@ -42,6 +43,8 @@ class Enumeration(Belief):
         self.log_total, self.error, self.tail = np.full((3, target.count), np.nan)
         is_faulty = target.problem.datasets.faulty()
         rows, window, most = np.flatnonzero(~is_faulty), _FIRST_WINDOW, _MOST_VALUES[target.space.size]
+        if math.prod(self._counts(_WHOLE_RANGE)) < min(most, _WHOLE_RANGE):  # A window could miss a distant mode.
+            window = _WHOLE_RANGE
         while math.prod(self._counts(window)) > most and window > 2:
             window //= 2
         while rows.size:
@@ -63,6 +66,13 @@ class Enumeration(Belief):
             elif places.size:
                 values = {name: np.broadcast_to(x, (len(own), *x.shape)) for name, x in table.values.items()}
                 yield Points(places, values, table.probabilities[own])
+
+    def terms(self, rows: np.ndarray) -> Iterator[Term]:
+        for term in super().terms(rows):
+            if isinstance(term.marginal, Atoms) and term.name not in self.target.prior.hypotheses:
+                is_endless = np.ptp(np.broadcast_arrays(*self.ends(term.name)), axis=0).max() > _WHOLE_RANGE
+                term.marginal.is_cut = is_endless & (self.tail[rows[term.places]] >= _NEGLIGIBLE)
+            yield term
 
     def mode(self, rows: np.ndarray) -> Values:
         mode = {name: np.full((len(rows), *shape), np.nan) for name, shape in self.shapes.items()}

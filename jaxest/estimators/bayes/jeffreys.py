@@ -66,6 +66,7 @@ CLOSED_FORMS: dict[type, Callable[[Any], Known]] = {
     dist.LogNormal: _location_scale(1, 2),
     dist.Normal: _location_scale(1, 2),
     dist.Poisson: lambda d: ([d.rate], [[1 / d.rate]]),
+    dist.Uniform: lambda d: ([d.high - d.low], [[1 / (d.high - d.low) ** 2]]),
     dist.Weibull: _weibull,
 }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxest.engine.maximum import find_maximum
+from jaxest.engine.starts import given_start
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Role
 from jaxest.estimators.bayes import probes
@@ -75,7 +76,11 @@ class Landscape:
 
 def survey(target: Target) -> Landscape:
     """Find the mode of each posterior on the θ scale, and test what its curvature suggests."""
-    maximum, count, size = find_maximum(target.density, target.start()), target.count, target.space.size
+    maximum, count, size = (
+        find_maximum(target.density, given_start(target.problem, None)),
+        target.count,
+        target.space.size,
+    )
     verdicts = Verdicts.fine(count)
     verdicts.fail(maximum.status == Status.INVALID_DATA, target.explain_invalid, Status.INVALID_DATA)
     is_regular = (maximum.status == Status.CONVERGED) & (maximum.roles == Role.REGULAR).all(axis=1)

@@ -54,8 +54,8 @@ class Chains(Belief):
             self.divergences > 0,
             lambda row: (
                 f"{self.divergences[row]:,} transitions diverged even with small steps, so the draws may miss part of "
-                "the posterior, such as the neck of a funnel. Write a hierarchical model in non-centred form, or use "
-                "a tighter prior."
+                "the posterior, such as the neck of a funnel. Write a hierarchical model in non-centred form, use a "
+                "tighter prior, or use method='quadrature' for up to three terms."
             ),
         )
         self._is_diagnosed = ~self.has_answer

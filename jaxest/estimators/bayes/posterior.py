@@ -56,7 +56,8 @@ def posterior(
     fixed : dict, optional
         Values at which to hold parameters, as for `fit`.
     seed : int, optional
-        Each dataset has its own stream, so its draws depend on neither the rest of the batch nor the number of cores.
+        Each dataset has its own stream, so its draws depend neither on the number of cores nor, beyond rounding,
+        on the rest of the batch.
 
     Returns
     -------
@@ -89,7 +90,7 @@ def posterior(
         np.arange(datasets.count).reshape(datasets.batch_shape),
         labels=datasets.labels,
         coords=datasets.coords,
-        term_names=target.problem.term_names,
+        term_names=target.problem.term_names(),
     )
     _warn_of_suspects(result)
     return result

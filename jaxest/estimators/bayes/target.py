@@ -16,10 +16,8 @@ from numpyro.distributions import biject_to
 
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.problem import Problem
-from jaxest.engine.starts import given_start
 from jaxest.engine.status import Status
 from jaxest.engine.validity import explain_invalid
-from jaxest.engine.verdict import Role
 from jaxest.estimators.bayes import jeffreys, kernels
 from jaxest.estimators.bayes.priors import Prior
 from jaxest.model.binding import bind
@@ -122,14 +120,6 @@ class Target:
         return self.natural(np.where(is_found[:, None], maximum.theta, np.nan)), np.where(
             is_found, maximum.value, np.nan
         )
-
-    def start(self) -> np.ndarray | None:
-        """Return where the search for the mode begins, with NaN for what is left to the engine."""
-        start = given_start(self.problem, None)
-        if self.prior.is_jeffreys:  # It may be slow to evaluate, so the search is done without it.
-            maximum = find_maximum(self.problem, start)
-            return np.where(np.isin(maximum.roles, (Role.EDGE, Role.RUNAWAY)), 0.0, maximum.anchor)
-        return start
 
     def first_guess(self, rows: np.ndarray) -> np.ndarray:
         """Return the θ that the model's family suggests, with zeros where it has no suggestion."""

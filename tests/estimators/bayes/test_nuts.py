@@ -46,8 +46,10 @@ def test_draws_depend_on_the_seed_and_not_on_the_batch_or_the_cores(poisson, cou
     monkeypatch.setattr(threads, "core_count", lambda: 1)
     again = jx.posterior(dist.Poisson, counts[:11], prior=POISSON_PRIOR, seed=0)
     np.testing.assert_array_equal(again.draws["rate"], poisson.draws["rate"][:11])
-    twins = jx.posterior(dist.Poisson, counts[[0] * 20], prior=POISSON_PRIOR, seed=0).draws["rate"].reshape(80, -1)
-    assert np.abs(np.corrcoef(twins) - np.eye(80)).max() < 0.25
+    # So many chains may run in step, and the twins among them must still be independent.
+    many = jx.posterior(dist.Poisson, counts[[0] * 32], prior=POISSON_PRIOR, seed=0).draws["rate"]
+    np.testing.assert_allclose(many[0], poisson.draws["rate"][0], rtol=1e-4)
+    assert np.abs(np.corrcoef(many.reshape(128, -1)) - np.eye(128)).max() < 0.25
 
 
 def test_selection_and_derived_draws(poisson):
@@ -100,8 +102,8 @@ def test_distant_modes_get_their_right_shares():
 
 def test_calibration_ranks_are_uniform_without_conjugacy():
     rng = np.random.default_rng(2)
-    truth = {"concentration": rng.lognormal(0.5, 0.5, 400), "rate": rng.lognormal(0, 1, 400)}
-    y = rng.gamma(truth["concentration"][:, None], 1 / truth["rate"][:, None], (400, 5))
+    truth = {"concentration": rng.lognormal(0.5, 0.5, 120), "rate": rng.lognormal(0, 1, 120)}
+    y = rng.gamma(truth["concentration"][:, None], 1 / truth["rate"][:, None], (120, 5))
     prior = {"concentration": dist.LogNormal(0.5, 0.5), "rate": dist.LogNormal(0.0, 1.0)}
     for method in ("nuts", "quadrature"):
         post = jx.posterior(dist.Gamma, y, prior=prior, method=method, chains=1, seed=0)

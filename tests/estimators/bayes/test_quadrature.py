@@ -1,5 +1,7 @@
 """Quadrature against closed forms."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -66,13 +68,13 @@ def test_draws_and_predictive_draws(gamma_4_1):
 
 
 def test_gamma_poisson_in_a_ragged_batch_with_an_invalid_dataset():
-    data = [np.array([0, 0]), np.array([3, 1, 4, 1, 5]), np.array([2, -1]), np.full(400, 9)]
+    data = [np.array([0, 0]), np.array([3, 1, 4, 1, 5]), np.array([2, -1]), np.full(30, 120)]
     with pytest.warns(EstimationWarning, match="1 INVALID_DATA"):
         post = quadrature(dist.Poisson, data, {"rate": dist.Gamma(0.5, 2.0)})
     assert np.isnan(post.params["rate"][2])
     assert np.isnan(post.interval()["rate"].low[2])
     assert np.isnan(post.draws["rate"][2]).all()
-    shape, rate = 0.5 + np.array([0, 14, 3600]), 2.0 + np.array([2, 5, 400])
+    shape, rate = 0.5 + np.array([0, 14, 3600]), 2.0 + np.array([2, 5, 30])
     check_against(post[[0, 1, 3]], "rate", stats.gamma(shape, scale=1 / rate))
     evidence = special.gammaln(shape) - shape * np.log(rate) + 0.5 * np.log(2) - special.gammaln(0.5)
     evidence -= [special.gammaln(data[i] + 1).sum() for i in (0, 1, 3)]
@@ -108,6 +110,15 @@ def test_normal_with_the_reference_prior_gives_students_t():
     assert abs(held.mean() - 0.8) < 4 * np.sqrt(0.16 / 20_000)
 
 
+def test_a_wall_that_slants():
+    y = np.array([2.1, 4.9, 3.0, 3.3, 4.0, 2.6])
+    params = {"middle": constraints.real, "half": constraints.positive}
+    model = jx.Model(lambda middle, half: dist.Uniform(middle - half, middle + half), params)
+    post = quadrature(model, y, lambda middle, half: -jnp.log(half))
+    assert post.status == jx.Status.CONVERGED
+    close([post.params["middle"], post.params["half"]], [3.5, 1.4 * 6 / 4], rtol=5e-3)  # The stated accuracy.
+
+
 def test_censored_exponential():
     t = np.array([12.0, 40, 100, 100, 71])
     post = quadrature(dist.Exponential, jx.Data(t, right_censored=t == 100), {"rate": dist.Gamma(2.0, 50.0)})
@@ -139,6 +150,15 @@ def test_an_integer_without_an_upper_end():
     post = quadrature(trams, [16, 3, 9, 11], lambda lines: -jnp.log(lines))
     close(post.params["lines"], special.zeta(4, 16) / special.zeta(5, 16), rtol=1e-8)
     assert post.mode["lines"] == post.interval(0.9, method="hpd")["lines"].low == 16
+    one = quadrature(trams, [16], lambda lines: -jnp.log(lines))  # The posterior falls as 1/N², so it has no mean.
+    assert (one.params["lines"], one.median["lines"]) == (np.inf, 31)
+
+
+def test_an_integer_with_distant_modes():
+    model = jx.Model(lambda k: dist.Normal(jnp.abs(k - 100.0)), {"k": constraints.integer_interval(0, 200)})
+    post = quadrature(model, [90.0], {"k": dist.DiscreteUniform(0, 200)})
+    close(post.params["k"], 100)
+    close(post.region(0.8)["k"], ([9, 189], [11, 191]))
 
 
 def test_an_integer_with_a_continuous_parameter():
@@ -164,10 +184,19 @@ def test_a_mean_that_does_not_exist_is_not_a_number():
 
 
 def test_the_posterior_approaches_the_normal_law_of_the_mle():
-    rng = np.random.default_rng(3)
-    y, prior = [rng.poisson(3.0, n) for n in (10, 1_000, 100_000)], {"rate": dist.Gamma(0.5, 2.0)}
+    frequencies = np.array([[1], [100], [10_000]]) * [1, 2, 4, 3]
+    y, prior = jx.Data(np.tile([0, 2, 3, 5], (3, 1)), weights=frequencies), {"rate": dist.Gamma(0.5, 2.0)}
     fit, post = jx.fit(dist.Poisson, y), quadrature(dist.Poisson, y, prior)
     gaps = np.abs(np.subtract(post.interval()["rate"], fit.interval(method="wald")["rate"])).max(0) / fit.se["rate"]
     assert np.all(gaps[1:] < gaps[:-1] / 5)
     table = jx.compare(mle=fit, bayes=post)
     close(table[table.estimator == "bayes"].estimate, post.params["rate"])
+
+
+def test_a_study_gives_the_bayes_risk():
+    prior = {"rate": dist.Gamma(0.5, 2.0)}
+    estimator = functools.partial(jx.posterior, prior=prior, method="quadrature")
+    study = jx.study(dist.Poisson, truth=prior, n=6, estimators={"bayes": estimator}, replications=2000, seed=0)
+    errors = study.to_frame().eval("(estimate - truth) ** 2")
+    assert abs(errors.mean() - 0.25 / 8) < 4 * errors.sem()  # The mean posterior variance.
+    assert stats.kstest(study.to_frame()["rank"], "uniform").pvalue > 1e-3
