@@ -45,6 +45,9 @@ class Diagnosis:
                 with np.errstate(all="ignore"):
                     check(rows)
 
+    def _is_level(self, rows: np.ndarray) -> np.ndarray:
+        return self.last.decrement[rows] < LEVEL + 4 * self.last.noise[rows]
+
     def _climb(self, rows: np.ndarray, **options: object) -> np.ndarray:
         """Go on from the last iterate, and return the rows that still have not converged."""
         if rows.size:
@@ -59,10 +62,10 @@ class Diagnosis:
 
     def _climb_on(self, rows: np.ndarray) -> None:
         """Climb until the ground is level, then on until it is level to rounding. What moves meanwhile runs away."""
-        is_steep = ~(self.last.decrement[rows] < LEVEL) & ~self.last.is_exhausted[rows]
+        is_steep = ~self._is_level(rows) & ~self.last.is_exhausted[rows]
         self._climb(rows[is_steep], steps=_LONG_CLIMB)
         self.midway[rows] = self.found.anchor[rows]
-        is_level = (self.last.decrement[rows] < LEVEL) & (self.found.status[rows] == Status.NOT_CONVERGED)
+        is_level = self._is_level(rows) & (self.found.status[rows] == Status.NOT_CONVERGED)
         self._climb(rows[is_level & ~self.last.is_exhausted[rows]], steps=_LONG_CLIMB // 4, level=_LEVEL_AT_LAST)
         rows = rows[np.isnan(self.start[rows]).any(axis=1) & (self.found.status[rows] == Status.NOT_CONVERGED)]
         if rows.size:
@@ -74,7 +77,7 @@ class Diagnosis:
         is_far = (self.is_curved & (np.abs(theta) > FARTHEST_CURVED / 3) & (np.abs(theta - self.start[rows]) > 60)).any(
             axis=1
         )
-        is_unbounded = self.last.is_exhausted[rows] | (is_far & ~(self.last.decrement[rows] < LEVEL))
+        is_unbounded = self.last.is_exhausted[rows] | (is_far & ~self._is_level(rows))
         self._settle_unbounded(rows[is_unbounded])
 
     def _settle_unbounded(self, rows: np.ndarray) -> None:
@@ -143,14 +146,14 @@ class Diagnosis:
             np.where(is_edge, Role.EDGE, Role.REGULAR)[is_boundary],
             direction[is_boundary],
         )
-        is_lost = is_sound & ~is_boundary & (is_edge & is_held).any(axis=1) & (self.last.decrement[rows] < LEVEL)
+        is_lost = is_sound & ~is_boundary & (is_edge & is_held).any(axis=1) & self._is_level(rows)
         self._adopt(rows[is_lost], Solution(*(x[is_lost] for x in pinned)))
         roles = np.where(is_edge, np.where(is_held, Role.RUNAWAY, Role.FLAT), Role.REGULAR)
         self.found.settle(rows[is_lost], Status.NO_MAXIMUM, roles[is_lost], direction[is_lost])
 
     def _runaways(self, rows: np.ndarray) -> None:
         """Estimates that kept moving after the likelihood had stopped rising have no finite limit."""
-        rows = rows[self.last.decrement[rows] < LEVEL]
+        rows = rows[self._is_level(rows)]
         theta = self.found.anchor[rows]
         drift, travel = theta - self.midway[rows], theta - self.start[rows]
         has_moved = np.where(
@@ -213,12 +216,31 @@ class Diagnosis:
             rows[is_flat], Status.NOT_IDENTIFIED, np.where(spectrum.involves(is_null), Role.FLAT, Role.REGULAR)[is_flat]
         )
 
-        rows = rows[~is_flat & (spectrum.values[:, 0] > 1e-13)]
-        if rows.size:  # Ill-conditioned or noisy, but a maximum.
+        is_narrow = ~is_flat & (np.abs(spectrum.values[:, 0]) < 1e-9)
+        self._along_own_axes(rows[is_narrow], Spectrum(*(x[is_narrow] for x in spectrum)))
+        if (rows := rows[~is_flat & (spectrum.values[:, 0] >= 1e-9)]).size:  # Noisy, but perhaps a maximum.
             again = self.problem.solve(
                 self.found.anchor[rows], self.index[rows], tolerance=_NOISY_TOLERANCE, level=0.0, steps=20
             )
             self._adopt(rows, again._replace(is_collinear=np.zeros(len(rows), bool)))
+
+    def _along_own_axes(self, rows: np.ndarray, spectrum: Spectrum) -> None:
+        """Climb a very narrow ridge in coordinates that follow it, where rounding no longer hides its curvature."""
+        if not rows.size:
+            return
+        origin = self.found.anchor[rows]
+        axes = (
+            spectrum.units[:, :, None] * spectrum.vectors / np.sqrt(np.maximum(np.abs(spectrum.values), 1e-15))[:, None]
+        )
+        turned = self.problem.take(self.index[rows]).rebased(origin, axes)
+        end = turned.solve(np.zeros(origin.shape), tolerance=1e-6, level=0.0, steps=50)
+        # Columns that differ by rounding alone would still show next to no curvature.
+        is_sound = end.converged & (np.diagonal(end.covariance, axis1=1, axis2=2).max(axis=1) < 1e8)
+        end = end._replace(
+            theta=origin + np.einsum("mij,mj->mi", axes, end.theta),
+            covariance=axes @ end.covariance @ axes.swapaxes(1, 2),
+        )
+        self._adopt(rows[is_sound], Solution(*(x[is_sound] for x in end)))
 
 
 def _tolerance(noise: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from jaxest.engine.diagnosis import Diagnosis
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
+from jaxest.engine.staging import relaxing
 from jaxest.engine.status import Status
 from jaxest.engine.validity import impossible_rows
 from jaxest.engine.verdict import Maximum
 
 _FAST_STEPS = 40
+_CAUTIOUS = {"damping": 100.0, "steps": 3_000}
 _FIRST_STARTS, _FURTHER_STARTS = 4, 12
 _COORDINATES_AT_ONCE = 1 << 15
 SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
@@ -42,7 +45,7 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
                 index, _searched(problem, index, start[index], 1 if needs_one_climb else _FIRST_STARTS, restarts or 0)
             )
         return found
-    solution = _fast_pass(problem, None, start)
+    solution = _fast_pass(problem, start, {} if family.is_unimodal else _CAUTIOUS)
     found = Maximum.of(solution, start, problem.given)
     for index in _slabs(problem, np.flatnonzero(found.status)):
         first = _diagnosed(problem, index, start[index], Solution(*(x[index] for x in solution)))
@@ -88,12 +91,12 @@ def _unsolved(problem: Problem) -> Maximum:
     )  # type: ignore[call-arg]
 
 
-def _fast_pass(problem: Problem, index: np.ndarray | None, start: np.ndarray) -> Solution:
+def _fast_pass(problem: Problem, start: np.ndarray, options: dict[str, Any]) -> Solution:
     """Blocks do not wait for stragglers, which start again together and so take the same path as they would alone."""
-    solution = problem.solve(start, index, steps=_FAST_STEPS, is_hurried=True)
+    options = {"steps": _FAST_STEPS} | options
+    solution = problem.solve(start, is_hurried=True, **options)
     if (late := np.flatnonzero(solution.is_cut_short)).size:
-        again = problem.solve(start[late], late if index is None else index[late], steps=_FAST_STEPS)
-        for array, new in zip(solution, again, strict=True):
+        for array, new in zip(solution, problem.solve(start[late], late, **options), strict=True):
             array[late] = new
     return solution
 
@@ -125,9 +128,10 @@ def _searched(problem: Problem, index: np.ndarray, start: np.ndarray, tries: int
     starts = search.best(search.points(start if tries > 1 else known, 32), min(tries, 2) if is_collapsed else tries)
     if family.covers.any() and tries > 1:
         starts = np.concatenate([search.best(search.points(known, 16), 1), starts[:, :-1]], axis=1)
-    if not np.isnan(start).all() or (tries == 1 and not is_collapsed):
+    is_guided = not np.isnan(start).all()
+    if is_guided or (tries == 1 and not is_collapsed):
         starts[:, 0] = search.swept(starts[:, 0], known, sweeps=1)
-    found, has_rivals = _best_of(problem, index, starts)
+    found, has_rivals = _best_of(problem, index, starts, **_CAUTIOUS if is_guided and not family.is_unimodal else {})
     if restarts:
         _improve(problem, index, found, np.arange(len(index)), wide_starts(search, found.anchor, restarts))
     return _retried(problem, index, start, found, has_rivals)
@@ -178,6 +182,20 @@ def _improve(
         _keep_better(found, rows, _best_of(problem, index[rows], starts, **options)[0])
 
 
+def _eased(problem: Problem, index: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """In a nonlinear regression, go first by Gauss and Newton's steps, which large residuals do not lead astray."""
+    staged = problem.objective.staged
+    if (
+        not index.size
+        or problem.family_start.is_unimodal
+        or staged is None
+        or not relaxing.residuals(staged.expression)
+    ):
+        return start
+    easier = problem.with_objective(lambda objective: objective.rewritten(relaxing.linearised), {})
+    return easier.solve(problem.solve(start, index, steps=1).theta, index, **_CAUTIOUS).theta
+
+
 def _retried(
     problem: Problem, index: np.ndarray, start: np.ndarray, found: Maximum, has_rivals: np.ndarray | bool = False
 ) -> Maximum:
@@ -192,7 +210,7 @@ def _retried(
     else:
         is_doubtful = lambda: is_odd() & (found.status != Status.BOUNDARY)
     rows = np.flatnonzero(is_doubtful() & np.isfinite(found.value))
-    _improve(problem, index, found, rows, found.origin[rows, None], damping=1.0, steps=2_000)
+    _improve(problem, index, found, rows, _eased(problem, index[rows], found.origin[rows])[:, None], **_CAUTIOUS)
     if (
         rows := np.flatnonzero(is_doubtful() | (has_rivals & (found.status != Status.INVALID_DATA)))
     ).size and start.shape[1]:

@@ -45,7 +45,8 @@ class Controls(NamedTuple):
     level
         Give up once two steps in a row promise less than this without converging.
     damping
-        If positive, Levenberg and Marquardt's initial factor, for narrow bent valleys.
+        If positive, a failed step or a curvature that is not a maximum's turns on Levenberg and Marquardt's damping
+        at this factor. That keeps the path near the steepest one, and so in the basin where it began.
     is_hurried
         Whether to give up on the last few datasets of a block rather than have the others wait.
     """
@@ -81,22 +82,31 @@ class Solution(NamedTuple):
     is_exhausted: Any
 
 
+class _Progress(NamedTuple):
+    """The scalars that each dataset carries from turn to turn, as the rows of one array."""
+
+    decrement: Any
+    shrink: Any  # The fraction of the Newton step that is being tried.
+    damping: Any
+    verdict: Any
+    iterations: Any
+
+
 class _State(NamedTuple):
+    """Each array costs a compiled loop of its own, so what changes together is stacked."""
+
     theta: Array
-    here: Local
+    here: Array  # A `Local` at theta.
     step: Array
     inverse: Array
     pivots: Array
-    decrement: Array
-    shrink: Array  # The fraction of the Newton step that is being tried.
-    damping: Array
-    verdict: Array
-    iterations: Array
-    turn: Array
-    waited: Array
+    progress: Array
+    counters: Array  # The turns taken, and those spent waiting for stragglers.
 
 
 _CLIMBING, _CONVERGED, _STOPPED = 0.0, 1.0, 2.0
+_PATIENCE = 3
+_BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
 
 
 def maximise(local: Callable[[Array], Local], start: Array, controls: Controls = Controls()) -> Solution:  # noqa: B008
@@ -109,116 +119,122 @@ def maximise(local: Callable[[Array], Local], start: Array, controls: Controls =
     both_free, identity = free[:, None] & free[None], np.eye(size)[:, :, None]
     is_curved = np.broadcast_to(controls.is_curved, size)[:, None]
 
-    def resolution_at(theta: Array, curvature: Array) -> Array:
+    def stacked(at: Local) -> Array:
+        information = jnp.where(both_free, at.information, identity).reshape(size * size, lanes)
+        return jnp.concatenate([at.value[None], at.noise[None], jnp.where(free, at.score, 0.0), information])
+
+    def unstacked(table: Array) -> Local:
+        return Local(table[0], table[2 : size + 2], table[size + 2 :].reshape(size, size, lanes), table[1])
+
+    def resolution_at(theta: Array, at: Local) -> Array:
         """The squared spacing of floats at θ, in standard errors."""
-        return _total(jnp.where(free, curvature * (2 * EPSILON * theta) ** 2, 0.0))
+        return _total(jnp.where(free, jnp.abs(diagonal_of(at.information)) * (2 * EPSILON * theta) ** 2, 0.0))
 
     def turn(state: _State) -> _State:
+        past, (turns, waited) = _Progress(*state.progress), state.counters
         trial = state.theta + state.step
-        there = local(trial)
-        there = there._replace(
-            score=jnp.where(free, there.score, 0.0), information=jnp.where(both_free, there.information, identity)
+        table = _materialised(stacked(local(trial)))
+        is_climbing = past.verdict == _CLIMBING
+        accept = _materialised(
+            is_climbing & _is_acceptable(unstacked(table), unstacked(state.here).value, past.decrement)
         )
-        is_climbing = state.verdict == _CLIMBING
-        is_finite = jnp.isfinite(there.value + _total(there.score) + _total(diagonal_of(there.information)))
-        # So near the top, a gain is smaller than the error of a value; the score is the better judge.
-        slack = 2 * there.noise + jnp.where(state.decrement < 1e-6, 1e-9, 0.0)
-        accept = is_climbing & is_finite & (there.value >= state.here.value - jnp.minimum(slack, 0.1))
-        theta = jnp.where(accept, trial, state.theta)
-        here = Local(*(jnp.where(accept, new, old) for new, old in zip(there, state.here, strict=True)))
+        theta, table = jnp.where(accept, trial, state.theta), _materialised(jnp.where(accept, table, state.here))
+        here = unstacked(table)
 
-        damping = _adapted(state, accept, controls.damping)
-        curvature = jnp.abs(diagonal_of(here.information))
-        newton = solve_positive(here.information + identity * (damping * curvature), here.score)
-        decrement = _total(here.score * newton.solution)
-        drift = _largest(jnp.abs(newton.pivots - state.pivots) / newton.pivots)
-        resolution = resolution_at(theta, curvature)
-        is_near = decrement <= controls.tolerance + resolution
-        # The curvature is taken one step before the end, so it must change too little in that step to matter.
-        is_settled = (drift < 0.1) & (
-            drift * drift * decrement <= 1e-4 * controls.tolerance * state.decrement + resolution * 1e-8
+        damping = jnp.where(
+            is_climbing & (controls.damping > 0), _adapted(past, accept, controls.damping), past.damping
         )
-        converged = accept & newton.is_positive & (damping == 0) & is_near & is_settled
-
-        shrink = jnp.where(
-            accept | ~is_climbing,
-            1.0,
-            state.shrink * jnp.where(state.shrink > 0.2, 0.5, jnp.maximum(state.shrink, 1e-4)),
+        newton = solve_positive(
+            here.information + identity * (damping * jnp.abs(diagonal_of(here.information))), here.score
         )
+        # Damped steps wait until the damping has made the curvature that of a maximum.
+        shorter = past.shrink * jnp.where(past.shrink > 0.2, 0.5, jnp.maximum(past.shrink, 1e-4))
+        is_refused = (
+            (controls.damping > 0)
+            & ~newton.is_positive
+            & ((damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER))
+        )
+        shrink = jnp.where(is_refused, 0.0, jnp.where(damping > 0, 1.0, jnp.where(accept | ~is_climbing, 1.0, shorter)))
         reach = _largest(jnp.where(is_curved, jnp.abs(newton.solution), 0.0)) * (1 / _LONGEST_CURVED_STEP)
-        step = newton.solution * (jnp.where(damping > 0, 1.0, shrink) / jnp.maximum(reach, 1.0))
-        is_level = accept & (damping == 0) & (jnp.maximum(decrement, state.decrement) < controls.level)
-        is_stuck = ~accept & ~(_largest(jnp.abs(step) - EPSILON * jnp.abs(theta)) > 0) | (shrink < 1e-40)
-        is_lost = ~jnp.isfinite(here.value) | (
-            _largest(jnp.where(is_curved & free, jnp.abs(theta), 0.0)) > FARTHEST_CURVED
-        )
-        stopped = (
-            is_level
-            | is_stuck
-            | is_lost
-            | (accept & (resolution > 100 * _COARSEST) & (state.turn > 3))
-            | (state.turn + 1 >= controls.steps)
-        )
-        verdict = jnp.where(
-            is_climbing, jnp.where(converged, _CONVERGED, jnp.where(stopped, _STOPPED, _CLIMBING)), state.verdict
-        )
-        # A start that is impossible keeps its value, for the caller to see.
-        here = here._replace(value=jnp.where(state.turn == 0, there.value, here.value))
-        climbing = jnp.sum(verdict == _CLIMBING)
-        waited = jnp.where(climbing == 0, 9, state.waited + (jnp.all(controls.is_hurried) & (climbing <= lanes // 8)))
-        return _State(
-            theta,
-            here,
-            step,
-            newton.inverse,
-            newton.pivots,
-            decrement,
-            shrink,
-            damping,
-            verdict,
-            state.iterations + accept,
-            state.turn + 1,
-            waited,
-        )
+        step = newton.solution * (shrink / jnp.maximum(reach, 1.0))
 
-    scalar = lambda value: lax.full((lanes,), value, float)
-    vector, matrix = lax.full(start.shape, 0.0), lax.full((size, size, lanes), 0.0)
-    nowhere = Local(scalar(-np.inf), vector, matrix, scalar(0))
-    first = _State(
-        start,
-        nowhere,
-        vector,
-        matrix,
-        vector,
-        scalar(np.inf),
-        scalar(1),
-        scalar(0) + controls.damping,
-        scalar(_CLIMBING),
-        scalar(0),
-        np.int64(0),
-        np.int64(0),
-    )  # type: ignore[arg-type]
-    last = lax.while_loop(lambda state: state.waited < 3, turn, first)
-    converged, curvature = last.verdict == _CONVERGED, jnp.abs(diagonal_of(last.here.information))
+        decrement, resolution = _total(here.score * newton.solution), resolution_at(theta, here)
+        drift = _largest(jnp.abs(newton.pivots - state.pivots) / newton.pivots)
+        is_plain_step = accept & (damping == 0)
+        converged = (
+            is_plain_step
+            & newton.is_positive
+            & _is_at_top(decrement, past.decrement, drift, resolution, controls.tolerance)
+        )
+        is_level = is_plain_step & (
+            jnp.maximum(decrement, past.decrement) < controls.level + 4 * here.noise * (controls.level > 0)
+        )
+        is_stuck = (
+            ~accept & (shrink > 0) & ((shrink < 1e-40) | ~(_largest(jnp.abs(step) - EPSILON * jnp.abs(theta)) > 0))
+        )
+        is_far = _largest(jnp.where(is_curved & free, jnp.abs(theta), 0.0)) > FARTHEST_CURVED
+        is_lost = is_far | (here.value == -np.inf) | ((resolution > 100 * _COARSEST) & (past.iterations > 3))
+        stopped = is_level | is_stuck | is_lost | (turns + 1 >= controls.steps)
+        verdict = jnp.where(
+            is_climbing, jnp.where(converged, _CONVERGED, jnp.where(stopped, _STOPPED, _CLIMBING)), past.verdict
+        )
+        progress = _materialised(jnp.stack(_Progress(decrement, shrink, damping, verdict, past.iterations + accept)))
+
+        # One sum counts the datasets that are still climbing, and outweighs any number of them if one is not hurried.
+        climbing = jnp.where(
+            _Progress(*progress).verdict == _CLIMBING, jnp.where(controls.is_hurried, 1.0, lanes), 0.0
+        ) @ np.ones(lanes)
+        counters = jnp.stack([turns + 1, jnp.where(climbing == 0, _PATIENCE, waited + (climbing <= lanes // 8))])
+        return _State(theta, table, step, newton.inverse, newton.pivots, progress, counters)
+
+    rows = lambda values: np.repeat(np.array(values, float)[:, None], lanes, axis=1)
+    nowhere, vector = rows([-np.inf, *[0] * (1 + size + size * size)]), np.zeros(start.shape)
+    progress = rows(_Progress(np.inf, 1, 0, _CLIMBING, 0))
+    first = _State(start, nowhere, vector, np.zeros((size, size, lanes)), vector, progress, np.zeros(2))  # type: ignore[arg-type]
+    last = lax.while_loop(lambda state: state.counters[1] < _PATIENCE, turn, first)
+    here, end = unstacked(last.here), _Progress(*last.progress)
+    converged = end.verdict == _CONVERGED
     return Solution(
         theta=jnp.where(converged, last.theta + last.step, last.theta),
-        value=jnp.where(converged, last.here.value + last.decrement / 2, last.here.value),
+        value=jnp.where(converged, here.value + end.decrement / 2, here.value),
         covariance=jnp.where(both_free, last.inverse, 0.0),
+        iterations=end.iterations,
+        decrement=end.decrement,
+        noise=here.noise,
         converged=converged,
-        iterations=last.iterations,
-        decrement=last.decrement,
-        noise=last.here.noise,
-        is_cut_short=last.verdict == _CLIMBING,
-        is_collinear=_largest(curvature * diagonal_of(last.inverse)) > _LARGEST_INFLATION,
-        is_exhausted=resolution_at(last.theta, curvature) > _COARSEST,
+        is_cut_short=end.verdict == _CLIMBING,
+        is_collinear=_largest(jnp.abs(diagonal_of(here.information)) * diagonal_of(last.inverse)) > _LARGEST_INFLATION,
+        is_exhausted=resolution_at(last.theta, here) > _COARSEST,
     )
 
 
-def _adapted(state: _State, accept: Array, initial: Any) -> Array:
-    """The damping falls after a step that gains and rises after one that does not; it is off unless asked for."""
-    lowered = jnp.where(state.damping > _LEAST_DAMPING, state.damping * (1 / 3), 0.0)
-    adapted = jnp.where(accept, lowered, jnp.maximum(state.damping * 4, _LEAST_DAMPING))
-    return jnp.where((state.verdict == _CLIMBING) & (initial > 0), adapted, state.damping)
+def _is_acceptable(there: Local, value: Array, decrement: Array) -> Array:
+    """Whether a trial point is finite and no lower. Near the top a gain is below a value's error, so it is trusted."""
+    slack = jnp.minimum(2 * there.noise + jnp.where(decrement < 1e-6, 1e-9, 0.0), 0.1)
+    is_finite = jnp.isfinite(there.value + _total(there.score) + _total(diagonal_of(there.information)))
+    return is_finite & (there.value >= value - slack)
+
+
+def _is_at_top(decrement: Array, previous: Array, drift: Array, resolution: Array, tolerance: Any) -> Array:
+    """Whether the last step is short, and too short to change the curvature, given its ``drift`` in the one before."""
+    is_settled = (drift < 0.1) & (drift * drift * decrement <= 1e-4 * tolerance * previous + 1e-8 * resolution)
+    return is_settled & (decrement <= tolerance + resolution)
+
+
+def _adapted(past: _Progress, accept: Array, initial: Any) -> Array:
+    """The damping falls after a step that gains, quickly near the top, and rises after any other."""
+    lowered = jnp.where(
+        past.damping > _LEAST_DAMPING, past.damping * jnp.where(past.decrement < 1e-3, 0.01, 1 / 3), 0.0
+    )
+    raised = jnp.maximum(
+        past.damping * 4, jnp.where((past.damping == 0) & (past.iterations < _BOLD_AFTER), initial, _LEAST_DAMPING)
+    )
+    return jnp.where(accept & (past.shrink > 0), lowered, raised)
+
+
+def _materialised(x: Array) -> Array:
+    """Keep XLA from computing ``x`` again in each loop that reads it."""
+    return lax.optimization_barrier(x)
 
 
 def _total(x: Array) -> Array:

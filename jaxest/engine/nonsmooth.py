@@ -5,6 +5,7 @@ import numpy as np
 from jaxest.engine.curvature import Spectrum
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
+from jaxest.engine.search import Search
 from jaxest.engine.staging import relaxing
 from jaxest.engine.staging.calculus import variables_of
 from jaxest.engine.status import Status
@@ -67,13 +68,20 @@ def _sharpened(
     """The last two maxima on the path, the last one's softness, and whether the path rose without bound."""
     count = len(start)
     soft = lambda softness, anchor: problem.with_objective(
-        lambda objective: objective.relaxed(smooths_kinks),
+        lambda objective: objective.rewritten(relaxing.relaxed, smooths_kinks),
         {relaxing.SOFTNESS: np.full(count, softness), relaxing.ANCHOR: anchor},
     )
     last = soft(_SOFTNESSES[0], start).solve(start, steps=200)
+    if (rows := np.flatnonzero(~last.converged | last.is_exhausted)).size:  # A barrier needs a start clear of its wall.
+        points = Search(problem, rows).points(np.full((len(rows), start.shape[1]), np.nan), 4 * _POINTS)
+        first = soft(_SOFTNESSES[0], start)
+        heights = first.solve(points.reshape(-1, start.shape[1]), np.repeat(rows, 4 * _POINTS), steps=1)
+        best = np.where(heights.is_exhausted, -np.inf, heights.value).reshape(len(rows), -1).argmax(axis=1)
+        for array, new in zip(last, first.solve(points[np.arange(len(rows)), best], rows, steps=200), strict=True):
+            array[rows] = new
     anchor, before = last.theta.copy(), Solution(*(np.array(x) for x in last))
-    reached, is_unbounded = np.ones(count), np.zeros(count, bool)
-    rows = np.flatnonzero(np.isfinite(last.value))
+    reached, is_unbounded = np.ones(count), last.is_exhausted.copy()
+    rows = np.flatnonzero(np.isfinite(last.value) & ~is_unbounded)
     for softness in _SOFTNESSES:
         if not rows.size:
             break

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +20,6 @@ from jaxest.engine.staging.calculus import Calculus
 from jaxest.engine.staging.emission import Emitter, worth_keeping
 from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, CannotStage, Graph, Node
 from jaxest.engine.staging.reading import Reader
-from jaxest.engine.staging.relaxing import relaxed
 from jaxest.engine.staging.staged import Expression, Staged
 
 
@@ -69,17 +68,14 @@ class Objective:
                 row, once = (output[()] for output in self.read(traced))
                 self.staged = Staged(self.calculus, Expression.of(self.graph, row, once), self.size)
 
-    def relaxed(self, smooths_kinks: bool) -> Objective:
-        """Return the staged objective with its walls, and perhaps its kinks, rounded off; see `relaxing`."""
-        if ("relaxed", smooths_kinks) not in self.cache:
+    def rewritten(self, rewrite: Callable[..., Expression], *options: Hashable) -> Objective:
+        """Return the staged objective whose expression is ``rewrite(graph, expression, *options)``."""
+        if (rewrite, options) not in self.cache:
             assert self.staged is not None
             other = copy.copy(self)
-            other.cache, other.staged = (
-                {},
-                Staged(self.calculus, relaxed(self.graph, self.staged.expression, smooths_kinks), self.size),
-            )
-            self.cache["relaxed", smooths_kinks] = other
-        return self.cache["relaxed", smooths_kinks]
+            other.staged = Staged(self.calculus, rewrite(self.graph, self.staged.expression, *options), self.size)
+            other.cache, self.cache[rewrite, options] = {}, other
+        return self.cache[rewrite, options]
 
     def read(self, traced: Any) -> list[np.ndarray]:
         """Return the outputs of a function traced by this objective's signature, as arrays of nodes."""

@@ -31,6 +31,7 @@ from jaxest.model.values import fixed_values
 MAX_PARAMETERS = 1_000
 _KEPT_OBJECTIVES = 128
 _VALUES_PER_CALL = 16
+_ORIGIN, _AXES = "#origin", "#axes"
 _SECOND = np.eye(5)[1]
 
 _objectives: OrderedDict[Hashable, Objective] = OrderedDict()
@@ -103,6 +104,10 @@ class Problem:
         problem = dataclasses.replace(self, given={**self.given, **given}, built={})
         problem.built[problem._shapes(int(self.datasets.lengths[0]))] = objective
         return problem
+
+    def rebased(self, origin: np.ndarray, axes: np.ndarray) -> Problem:
+        """Return the problem in coordinates z, with θ = origin + axes @ z for each dataset."""
+        return dataclasses.replace(self, given={**self.given, _ORIGIN: origin, _AXES: axes}, built={})
 
     def on(self, datasets: Datasets, given: Mapping[str, np.ndarray] | None = None) -> Problem:
         """Return the same objective for other datasets. Without ``given``, they must be as many, or replace just one."""
@@ -195,7 +200,8 @@ class Problem:
             np.array([steps, 0, level, damping, is_hurried]) + np.multiply.outer(tolerance, _SECOND), (len(start), 5)
         )
         inputs = start, np.broadcast_to(True if free is None else free, start.shape), settings
-        table = self.run(kernels.solve, inputs, index, (tuple(self.space.is_curved.tolist()),), order="F")
+        is_curved = self.space.is_curved & (_AXES not in self.given)
+        table = self.run(kernels.solve, inputs, index, (tuple(is_curved.tolist()),), order="F")
         return kernels.unpack(table, self.space.size)
 
     def values(self, theta: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:
@@ -256,6 +262,8 @@ class Problem:
         return from_trace() if code is None else _remembered((code, shapes, self.space.reparameterize), from_trace)
 
     def _terms(self, theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
+        if _AXES in given:
+            theta = given[_ORIGIN] + given[_AXES] @ theta
         estimated = self.space.constrain(theta)
         held = lambda name, param: given[name].astype(int) if param.is_integer else given[name]
         params = {

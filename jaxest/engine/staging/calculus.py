@@ -57,6 +57,8 @@ class Calculus:
                 return g.select(g.compare("ge", *node.args), *changes[::-1])
             case "hypot_slope":  # The quotient rule would cancel far from the kink.
                 return g.multiply(g.power(node.args[2], 2), g.power(node.args[1], -3), changes[0])
+            case "linearised":
+                return g.node("frozen", (changes[0],))
             case "call":
                 return g.one  # Its outputs ask for the derivatives of its arguments themselves.
             case "output":

@@ -14,6 +14,13 @@ from jaxest.engine.block import Block
 from jaxest.engine.staging.graph import PARAMETER, ROW, Node, in_order
 from jaxest.numerics import elementary
 
+
+def _fast_in_rows(builtin: Callable[[Array], Array], fast: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Once per dataset, the time to compile a function matters more than the time to run it."""
+    traced_once = jax.jit(fast)
+    return lambda x: traced_once(x) if np.ndim(x) and x.shape[1] > 1 else builtin(x)
+
+
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     "add": lax.add,
     "deviation": lax.sub,
@@ -32,11 +39,11 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "and": lambda *conditions: functools.reduce(lax.bitwise_and, conditions),
     "or": lambda *conditions: functools.reduce(lax.bitwise_or, conditions),
     "truncate": jnp.trunc,
-    "exp": jax.jit(elementary.exp),
-    "log": jax.jit(elementary.log),
-    "log1p": jax.jit(elementary.log1p),
+    "exp": _fast_in_rows(lax.exp, elementary.exp),
+    "log": _fast_in_rows(lax.log, elementary.log),
+    "log1p": _fast_in_rows(lax.log1p, elementary.log1p),
 }
-_WRAPPERS = ("custom", "log_gamma", "frozen")  # Their value is their first argument.
+_WRAPPERS = ("custom", "log_gamma", "frozen", "linearised")  # Their value is their first argument.
 _CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not", "and", "or")
 
 

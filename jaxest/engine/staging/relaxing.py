@@ -1,4 +1,4 @@
-"""Round off an objective's walls and kinks by an amount that can shrink to nothing.
+"""Easier versions of an objective: with residuals taken as linear, or with walls and kinks rounded off.
 
 A wall, c(θ) >= 0, becomes the barrier ε·log c. A kink at c(θ) = 0 is rounded over ε times the usual size of c.
 """
@@ -62,6 +62,22 @@ def relaxed(graph: Graph, expression: Expression, smooths_kinks: bool) -> Expres
         row, once = new[row], new[once]
     barriers = (g.select(wall.mask, functions.log(g, c), g.zero) for wall, c in moving_walls(g, expression))
     return Expression(g.add(row, g.multiply(softness, g.add(*barriers))), once, expression.walls)
+
+
+def residuals(expression: Expression) -> set[Node]:
+    """Return the differences between data and a function of θ that the expression squares."""
+    products = (node for node in in_order([expression.row], differentiable_arguments) if node.op == "product")
+    squared = (factor for node in products for factor, exponent in node.factors[1].items() if exponent == 2)
+    return {x for x in squared if x.op == "add" and sorted(term.is_mixed for term in x.args) == [False, True]}
+
+
+def linearised(graph: Graph, expression: Expression) -> Expression:
+    """Return the expression with the same value and score, and Gauss and Newton's curvature for its residuals."""
+    new: dict[Node, Node] = {}
+    chosen = residuals(expression)
+    for node in in_order([expression.row], differentiable_arguments):
+        new[node] = graph.node("linearised", (node,)) if node in chosen else _rebuilt(graph, node, new)
+    return expression._replace(row=new[expression.row])
 
 
 def _rounded(g: Graph, op: str, arguments: list[Node], c: Node, width: Node) -> Node:

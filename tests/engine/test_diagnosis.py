@@ -1,0 +1,275 @@
+"""Every status, on problems whose answers are known in closed form."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+from scipy import optimize, special, stats
+
+import jaxest as jx
+from jaxest import Status
+from jaxest.distributions import GeneralizedExtremeValue
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxest.EstimationWarning")
+
+REAL, POSITIVE = constraints.real, constraints.positive
+LOGISTIC = jx.Model(lambda X, beta: dist.Bernoulli(logits=X @ beta), {"beta": jx.Param(shape=3)})
+LINEAR = jx.Model(lambda X, beta, sd: dist.Normal(X @ beta, sd), {"beta": jx.Param(shape=3), "sd": POSITIVE})
+
+
+def design(*columns):
+    return {"X": np.column_stack([np.ones(len(columns[0])), *columns])}
+
+
+def test_no_counts_put_the_rate_at_zero():
+    fit = jx.fit(dist.Poisson, np.zeros(12))
+    assert (fit.status, fit.params["rate"]) == (Status.BOUNDARY, 0)
+    assert np.isnan(fit.se["rate"]) and abs(fit.loglik) < 1e-9
+    assert "rate = 0" in fit.reason()
+
+
+def test_at_most_five_of_25_seeds_germinate():
+    fit = jx.fit(dist.Binomial, jx.Data([5], left_censored=[True]), fixed={"total_count": 25})
+    assert (fit.status, fit.params["probs"]) == (Status.BOUNDARY, 0)
+    assert fit.loglik_at(probs=0.3) == pytest.approx(stats.binom.logcdf(5, 25, 0.3))
+
+
+def test_all_successes_put_the_chance_at_one():
+    fit = jx.fit(dist.Bernoulli, [np.ones(9), np.zeros(9), np.arange(9) % 3 == 0])
+    assert fit.status.tolist() == [Status.BOUNDARY, Status.BOUNDARY, Status.CONVERGED]
+    assert fit.params["probs"].tolist() == pytest.approx([1, 0, 1 / 3], abs=1e-12)
+
+
+@pytest.mark.parametrize("is_written_plainly", [False, True])
+def test_underdispersed_counts_are_poisson(is_written_plainly):
+    def plain(y, mean, concentration):
+        k = concentration
+        return (
+            gammaln(y + k) - gammaln(k) - gammaln(y + 1) + k * jnp.log(k / (k + mean)) + y * jnp.log(mean / (k + mean))
+        )
+
+    model = (
+        jx.Model(plain, {"mean": POSITIVE, "concentration": POSITIVE}) if is_written_plainly else dist.NegativeBinomial2
+    )
+    y = np.array([7, 8, 6, 7, 9, 7, 8, 6, 7, 7, 5, 8])
+    fit = jx.fit(model, y)
+    assert (fit.status, fit.params["concentration"]) == (Status.BOUNDARY, np.inf)
+    assert fit.params["mean"] == pytest.approx(y.mean(), rel=1e-6)
+    assert fit.se["mean"] == pytest.approx(np.sqrt(y.mean() / len(y)), rel=1e-4)
+    assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-5)
+
+
+def test_light_tails_make_a_t_normal():
+    y = np.linspace(-2, 3, 21)
+    fit = jx.fit(dist.StudentT, y)
+    assert (fit.status, fit.params["df"]) == (Status.BOUNDARY, np.inf)
+    assert (fit.params["loc"], fit.params["scale"]) == pytest.approx((y.mean(), y.std()))
+
+
+def test_an_empty_category_has_probability_zero():
+    fit = jx.fit(dist.Categorical, [0, 0, 2, 2, 2, 3, 0, 2])
+    assert fit.status == Status.BOUNDARY
+    assert fit.params["probs"] == pytest.approx([3 / 8, 0, 4 / 8, 1 / 8], abs=1e-9)
+    assert fit.params["probs"][1] == 0 and np.isnan(fit.se["probs"][1])
+    assert fit.se["probs"][2] == pytest.approx(np.sqrt(0.25 / 8), rel=1e-5)
+
+
+def test_a_uniform_ends_at_the_extremes_exactly():
+    y = np.random.default_rng(0).uniform(0, 7, (20, 15))
+    fit = jx.fit(jx.Model(lambda theta: dist.Uniform(0.0, theta), {"theta": POSITIVE}), y)
+    assert (fit.status == Status.BOUNDARY).all() and np.isnan(fit.se["theta"]).all()
+    np.testing.assert_array_equal(fit.params["theta"], y.max(axis=1))
+    np.testing.assert_allclose(fit.loglik, -15 * np.log(y.max(axis=1)), atol=1e-7)
+    both = jx.fit(dist.Uniform, y + 1e6)
+    np.testing.assert_array_equal(
+        [both.params["low"], both.params["high"]], [(y + 1e6).min(axis=1), (y + 1e6).max(axis=1)]
+    )
+
+
+def test_a_support_written_with_where():
+    density = lambda y, theta: jnp.where(y >= theta, theta - y, -jnp.inf)
+    y = 3 + np.random.default_rng(1).exponential(size=9)
+    fit = jx.fit(jx.Model(density, {"theta": REAL}), y)
+    assert (fit.status, fit.params["theta"]) == (Status.BOUNDARY, y.min())
+
+
+def test_a_wall_that_two_parameters_share():
+    model = jx.Model(
+        lambda centre, half: dist.Uniform(centre - half, centre + half), {"centre": REAL, "half": POSITIVE}
+    )
+    y = np.random.default_rng(2).uniform(2, 5, 12)
+    fit = jx.fit(model, y)
+    assert fit.status == Status.BOUNDARY
+    assert (fit.params["centre"], fit.params["half"]) == pytest.approx(
+        ((y.max() + y.min()) / 2, np.ptp(y) / 2), rel=1e-9
+    )
+
+
+def test_pareto_keeps_the_error_of_its_other_parameter():
+    y = 2 * (1 + np.random.default_rng(3).pareto(3, (10, 25)))
+    fit, alpha = jx.fit(dist.Pareto, y), 1 / np.log(y / y.min(axis=1, keepdims=True)).mean(axis=1)
+    assert (fit.status == Status.BOUNDARY).all()
+    np.testing.assert_array_equal(fit.params["scale"], y.min(axis=1))
+    np.testing.assert_allclose([fit.params["alpha"], fit.se["alpha"]], [alpha, alpha / 5], rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [20, 21])
+def test_laplace_is_the_median(n):
+    y = np.random.default_rng(n).laplace(50, 3, (10, n))
+    fit, median = jx.fit(dist.Laplace, y), np.median(y, axis=1)
+    scale = np.abs(y - median[:, None]).mean(axis=1)
+    assert (fit.status == Status.CONVERGED).all()
+    np.testing.assert_allclose([fit.params["loc"], fit.params["scale"]], [median, scale], rtol=1e-9)
+    np.testing.assert_allclose([fit.se["loc"], fit.se["scale"]], [scale / np.sqrt(n)] * 2, rtol=0.03)
+
+
+def test_least_absolute_deviations_match_linear_programming():
+    rng = np.random.default_rng(4)
+    X = design(*rng.normal(size=(2, 25)))["X"]
+    y = X @ [1, 2, -1] + rng.laplace(size=25)
+    fit = jx.fit(
+        jx.Model(lambda X, beta, scale: dist.Laplace(X @ beta, scale), {"beta": jx.Param(shape=3), "scale": POSITIVE}),
+        jx.Data(y, covariates={"X": X}),
+    )
+    program = optimize.linprog(
+        np.r_[0, 0, 0, np.ones(50)],
+        A_eq=np.c_[X, np.eye(25), -np.eye(25)],
+        b_eq=y,
+        bounds=[(None, None)] * 3 + [(0, None)] * 50,
+    )
+    assert fit.status == Status.CONVERGED and np.isfinite(fit.se["beta"]).all()
+    np.testing.assert_allclose(fit.params["beta"], program.x[:3], atol=1e-6)
+
+
+def test_one_tram_numbered_16():
+    fit = jx.fit(jx.Model(lambda lines: dist.DiscreteUniform(1, lines), {"lines": constraints.positive_integer}), [16])
+    assert (fit.status, fit.params["lines"]) == (Status.BOUNDARY, 16)
+    assert fit.loglik == pytest.approx(-np.log(16)) and "lines = 16" in fit.reason()
+
+
+def test_an_integer_beside_a_continuous_parameter():
+    model = jx.Model(
+        lambda size, p: dist.Binomial(size, p), {"size": constraints.positive_integer, "p": constraints.unit_interval}
+    )
+    y = np.array([[16, 18, 22, 25, 27], [1, 2, 9, 20, 3]])
+    sizes = np.arange(27, 2_000)
+    best = sizes[stats.binom.logpmf(y[0], sizes[:, None], y[0].mean() / sizes[:, None]).sum(axis=1).argmax()]
+    fit = jx.fit(model, y)
+    assert fit.status.tolist() == [Status.CONVERGED, Status.NO_MAXIMUM]
+    assert fit.params["size"].tolist() == [best, np.inf]
+    assert fit.params["p"][0] == pytest.approx(y[0].mean() / best) and np.isnan(fit.params["p"][1])
+
+
+def test_separation_has_no_maximum():
+    rng = np.random.default_rng(5)
+    x, z = rng.normal(size=(2, 40, 30))
+    fit = jx.fit(LOGISTIC, jx.Data(x + z > 0.3, covariates={"X": np.stack([np.ones_like(x), x, z], axis=-1)}))
+    assert (fit.status == Status.NO_MAXIMUM).all() and not np.isfinite(fit.params["beta"]).any()
+    np.testing.assert_allclose(fit.loglik, 0, atol=1e-8)
+
+
+def test_quasi_separation_keeps_what_is_determined():
+    arm, x = np.repeat([0.0, 1.0], 15), np.tile([0.0, 1.0, 1.0], 10)
+    y = np.where(arm == 1, 0, np.arange(30) % 2)
+    fit = jx.fit(LOGISTIC, jx.Data(y, covariates=design(arm, x)))
+    chance = [y[(arm == 0) & (x == level)].mean() for level in (0, 1)]
+    assert fit.status == Status.NO_MAXIMUM and "beta[1] goes to -inf" in fit.reason()
+    assert fit.params["beta"] == pytest.approx([special.logit(chance[0]), -np.inf, np.diff(special.logit(chance))[0]])
+    assert fit.se["beta"][0] == pytest.approx(1 / np.sqrt(5 * chance[0] * (1 - chance[0])), rel=1e-5)
+
+
+def test_lifetimes_that_cannot_be_estimated():
+    times = np.tile([120.0, 340, 560, 800, 1000], (3, 1))
+    fit = jx.fit(
+        dist.Weibull, jx.Data(times, right_censored=np.array([[1, 1, 1, 1, 1], [1, 1, 1, 1, 0], [1, 1, 0, 1, 1]], bool))
+    )
+    assert fit.status.tolist() == [Status.NO_MAXIMUM, Status.NO_MAXIMUM, Status.CONVERGED]
+    assert fit.params["scale"][0] == np.inf and fit.params["concentration"][1] == np.inf
+    assert not np.isfinite([fit.params["concentration"][0], fit.params["scale"][1]]).any()
+    assert abs(fit.loglik[0]) < 1e-9 and fit.loglik[1] == np.inf and "no failures" in fit.reason(0)
+
+
+@pytest.mark.parametrize("family", [dist.Normal, dist.Gamma, dist.Weibull])
+def test_constant_data_are_unbounded(family):
+    fit = jx.fit(family, np.repeat([[3.7], [1.0], [0.1], [2e9]], 7, axis=1))
+    assert (fit.status == Status.NO_MAXIMUM).all() and (fit.loglik == np.inf).all()
+    assert not any(np.isfinite(value).any() for value in fit.params.values())
+
+
+def test_a_perfect_line_is_unbounded():
+    x = np.linspace(0.1, 3, 9)
+    assert jx.fit(LINEAR, jx.Data(0.3 + 1.7 * x, covariates=design(x, x**2))).status == Status.NO_MAXIMUM
+
+
+def test_collinear_columns_are_named():
+    x, rng = np.linspace(0.3, 9, 20), np.random.default_rng(6)
+    y = 1 + x + rng.normal(size=20)
+    fit, line = jx.fit(LINEAR, jx.Data(y, covariates=design(x, x / 3))), stats.linregress(x, y)
+    assert fit.status == Status.NOT_IDENTIFIED and "beta[1] and beta[2]" in fit.reason()
+    assert np.isnan(fit.se["beta"][1:]).all() and fit.params["beta"][0] == pytest.approx(line.intercept)
+    assert fit.se["beta"][0] == pytest.approx(line.intercept_stderr * np.sqrt(18 / 20))
+
+
+def test_a_product_of_parameters_is_not_identified():
+    model = jx.Model(lambda a, b, sd: dist.Normal(a * b, sd), {"a": REAL, "b": REAL, "sd": POSITIVE})
+    y = np.random.default_rng(7).normal(4, 2, (10, 30))
+    fit = jx.fit(model, y)
+    assert (fit.status == Status.NOT_IDENTIFIED).all()
+    np.testing.assert_allclose(
+        [fit.params["a"] * fit.params["b"], fit.params["sd"]], [y.mean(axis=1), y.std(axis=1)], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("origin", [2e3, 1e6, 1.7e9])
+def test_an_ill_conditioned_design_is_not_flagged(origin):
+    rng = np.random.default_rng(8)
+    x, z = rng.integers(-20, 20, 30) * 1.0, rng.normal(size=30)
+    y = 0.1 * x + z + rng.normal(size=30)
+    near, far = (jx.fit(LINEAR, jx.Data(y, covariates=design(x + shift, z))) for shift in (0, origin))
+    assert far.status == Status.CONVERGED
+    np.testing.assert_allclose(
+        [far.params["beta"][1:], far.se["beta"][1:]], [near.params["beta"][1:], near.se["beta"][1:]], rtol=1e-5
+    )
+
+
+def test_cauchy_location_is_the_global_maximum():
+    y = np.random.default_rng(9).standard_cauchy((300, 5)) * 6
+    fit = jx.fit(dist.Cauchy, y, fixed={"scale": 1.0})
+    grid = (y[:, :, None] + np.linspace(-1, 1, 201)).reshape(300, -1)
+    assert (fit.status == Status.CONVERGED).all()
+    assert (fit.loglik >= stats.cauchy.logpdf(y[:, None], grid[..., None]).sum(axis=2).max(axis=1) - 1e-9).all()
+
+
+def test_modes_lists_the_rivals():
+    fit = jx.fit(dist.Cauchy, [-30.0, 0.0, 0.2, 25.0], fixed={"scale": 1.0})
+    modes = fit.modes()
+    assert modes["loglik"].iloc[0] == pytest.approx(fit.loglik) and modes["loglik"].is_monotonic_decreasing
+    assert sorted(modes["loc"].round()) == [-30, 0, 25]
+
+
+def test_a_mixture_reports_its_interior_maximum():
+    def mixture(y, w, mu1, sd1, mu2, sd2):
+        return jnp.logaddexp(
+            jnp.log(w) + dist.Normal(mu1, sd1).log_prob(y), jnp.log1p(-w) + dist.Normal(mu2, sd2).log_prob(y)
+        )
+
+    rng = np.random.default_rng(10)
+    groups = rng.normal(100, 1, (10, 30)), rng.normal(130, 2, (10, 60))
+    fit = jx.fit(
+        jx.Model(mixture, {"w": constraints.unit_interval, "mu1": REAL, "sd1": POSITIVE, "mu2": REAL, "sd2": POSITIVE}),
+        np.hstack(groups),
+    )
+    assert (fit.status == Status.CONVERGED).all()  # So far apart, each group is fitted by itself.
+    np.testing.assert_allclose(
+        np.sort([fit.params["mu1"], fit.params["mu2"]], axis=0), [y.mean(axis=1) for y in groups], rtol=1e-8
+    )
+
+
+def test_extreme_values_match_scipy():
+    y = stats.genextreme.rvs(np.array([[-0.4], [0.0], [0.3]]), 10, 2, size=(3, 60), random_state=11)
+    fit = jx.fit(GeneralizedExtremeValue, y)
+    best = [stats.genextreme.logpdf(row, *stats.genextreme.fit(row, 0, loc=10, scale=2)).sum() for row in y]
+    assert (fit.status == Status.CONVERGED).all()
+    np.testing.assert_allclose(fit.loglik, best, atol=1e-5)
