@@ -11,7 +11,6 @@ from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum
 from jaxest.engine.warning import warn
 from jaxest.estimators import refits
-from jaxest.inference.hypotheses import near_edge
 from jaxest.inference.null_tests import Null
 from jaxest.inference.profile import Profiler
 from jaxest.model import reweighting
@@ -35,9 +34,7 @@ class Calibration:
 
         def ratios(datasets: Datasets, index: np.ndarray) -> np.ndarray:
             problem, full = _fit_afresh(null.problem, datasets, index)
-            held = Profiler(problem, full).held_maximum(
-                np.arange(len(index)), null.coordinates, near_edge(null.values[index])
-            )
+            held = Profiler(problem, full).held_maximum(np.arange(len(index)), null.coordinates, null.values[index])
             return 2 * (full.value - held.value)
 
         return self._p_values(null.problem, dataclasses.replace(null.profiler.maximum, anchor=theta), ratios, statistic)
@@ -61,7 +58,7 @@ class Calibration:
     ) -> np.ndarray:
         if len(statistic) * self.resamples > refits.MOST_REPLICATES:
             raise ValueError(
-                f"resamples={self.resamples:,} for each dataset passes the limit of {refits.MOST_REPLICATES:,} in all. Use fewer."
+                f"resamples={self.resamples:,} per dataset pass the limit of {refits.MOST_REPLICATES:,}. Use fewer."
             )
         index = np.flatnonzero(~np.isnan(statistic))
         maker = refits.simulator(problem, at, index, self.censoring)

@@ -44,7 +44,9 @@ def compare(fit: LikelihoodResult, null: Any, method: str, calibration: Calibrat
         df, statistic, p_value, troubles = _test_nested(fit, null, calibration)
     else:
         raise TypeError(f"null={null!r} must be a dict of values, such as {{{fit.terms[0]!r}: 1.0}}, or another fit.")
-    fit._report({row: troubles.get(row, NO_MAXIMUM) for row in np.flatnonzero(np.isnan(p_value))}, "the p-value")
+    fit._report(
+        {row: troubles.get(row, NO_MAXIMUM) for row in np.flatnonzero(np.isnan(p_value)).tolist()}, "the p-value"
+    )
     shape = fit.batch_shape
     return HypothesisTest(title, statistic.reshape(shape)[()], np.full(shape, df)[()], p_value.reshape(shape)[()])
 
@@ -112,7 +114,7 @@ def _as_values(problem: Problem, null: LikelihoodResult) -> dict[str, np.ndarray
     if other.model is not problem.model or problem.integers or covariates[0].keys() != covariates[1].keys():
         return {}
     pairs = [(x, covariates[1][name]) for name, x in covariates[0].items()]
-    pairs += [(x, other.given.get(name, np.nan)) for name, x in problem.given.items()]
+    pairs += [(x, other.given.get(name, np.empty(0))) for name, x in problem.given.items()]
     if not all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in pairs):
         return {}
     return {name: null.params[name] for name in other.given if name not in problem.given}

@@ -20,7 +20,8 @@ from jaxest.estimators import comparing_fits, selection
 from jaxest.estimators.calibration import Calibration
 from jaxest.estimators.wald_result import Derived, WaldResult
 from jaxest.inference import goodness, wald
-from jaxest.inference.hypotheses import Held, HypothesisTest, near_edge, read_points
+from jaxest.inference.constrained import values_or_limits
+from jaxest.inference.hypotheses import Held, HypothesisTest, read_points
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails, tail_probabilities
 from jaxest.inference.profile import Profiler, roots_of
 from jaxest.inference.surface import ProfileCurve, Region, natural_derivatives
@@ -68,7 +69,7 @@ class LikelihoodResult(WaldResult):
         theta = np.hstack(
             [np.zeros((index.size, 0)), *(problem.space.free(name, params[name]) for name in problem.space.params)]
         )
-        values = problem.values(near_edge(theta)[:, None], index.ravel())[:, 0]
+        values = values_or_limits(problem, theta, index.ravel())
         return np.where(np.isnan(theta).any(axis=1), np.nan, values).reshape(index.shape)[()]
 
     def relative_likelihood(self, /, **point: Any) -> np.ndarray:
@@ -168,7 +169,7 @@ class LikelihoodResult(WaldResult):
         return goodness.frequencies(self.problem.model, self.problem.datasets, self._anchors(), self.n_params, edges)
 
     def _intervals(self, method: str, tails: Tails, derived: Derived | None = None) -> dict[str, Interval]:
-        if method != "profile":
+        if method != "profile" or not self.status.size:
             return super()._intervals(method, tails, derived)
         if derived is None:
             return self._parameter_intervals(roots_of(tails), tails)
@@ -213,8 +214,8 @@ class LikelihoodResult(WaldResult):
         elif troubles:
             first = min(troubles)
             warn(
-                f"{len(troubles):,} of {self.status.size:,} datasets have NaN for {what}; repeat the call on fit[index] "
-                f"for any one's reason. The first is {selection.describe(self, first)}: {troubles[first]}"
+                f"{len(troubles):,} of {self.status.size:,} datasets have NaN for {what}; repeat the call on "
+                f"fit[index] for any one's reason. The first is {selection.describe(self, first)}: {troubles[first]}"
             )
 
     def _read(self, point: Mapping[str, Any], params: Mapping[str, Param]) -> tuple[Held, np.ndarray]:
@@ -254,23 +255,17 @@ class LikelihoodResult(WaldResult):
         params, entry = self._flat(self.params), self.terms.index(term)
         low, high = (wald.flatten(params | {k: pair[side] for k, pair in ends.items()})[:, entry] for side in (0, 1))
         # Towards an end that is infinite or unknown, go well beyond the other end.
-        ordinary = np.clip(
-            1.0,
-            *(
-                wald.flatten({k: wald.entry_ends(self.ranges[k])[side][None] for k in params})[0, entry]
-                for side in (0, 1)
-            ),
-        )
-        low = np.where(np.isfinite(low) | np.isfinite(high), low, ordinary)
-        with np.errstate(invalid="ignore"):
-            span = 20 * np.fmax(np.abs(np.where(np.isfinite(low), low, high)), 1)
-        low, high = np.where(np.isfinite(low), low, high - span), np.where(np.isfinite(high), high, low + span)
+        other = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
+        span = 20 * np.fmax(np.abs(other), 1)
+        low, high = np.where(np.isfinite(low), low, other - span), np.where(np.isfinite(high), high, other + span)
+        edges = [wald.entry_ends(self.ranges[name]) for name in params]
+        low, high = np.clip([low, high], *(np.concatenate([e[side].ravel() for e in edges])[entry] for side in (0, 1)))
         return np.linspace(low, high, points).reshape((points, *self.batch_shape))
 
     def _profiled(self, point: Mapping[str, np.ndarray]) -> np.ndarray:
         profiler = self._profiler()
         held, index = self._read(point, profiler.space.params)
         coordinates, values = held.coordinates(profiler.space)
-        loglik = profiler.held_maximum(index.ravel(), coordinates, near_edge(values)).value
+        loglik = profiler.held_maximum(index.ravel(), coordinates, values).value
         self._report(profiler.troubles, "some of the profile")
         return loglik.reshape(index.shape)

@@ -11,13 +11,19 @@ from jaxest.engine import newton
 from jaxest.engine.block import Block
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
+from jaxest.engine.staging import relaxing
 from jaxest.engine.verdict import Maximum, Role
 from jaxest.inference.goals import Functions
 
 _STEPS = 200
 _LEVEL = 1e-9
+_SOFTNESSES = 10.0 ** -np.arange(1, 10)
+_FAR_OUT = 100.0
 _NUDGE = 1e-7
 _STIFFNESS = 400.0  # The penalty's curvature, in units of the distance to be moved.
+
+# Takes a problem, starts, free coordinates and positions among the searches; returns θ, value, is_sure and more.
+_Solve = Callable[[Problem, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
 
 
 class Point(NamedTuple):
@@ -40,15 +46,13 @@ class Pull(NamedTuple):
 
 def hold(problem: Problem, maximum: Maximum, index: np.ndarray, held: np.ndarray, starts: list[np.ndarray]) -> Point:
     """Maximise over the coordinates that are not ``held``, from each of several starts, and keep the best."""
-    stuck = _is_stuck(maximum, index) & ~held
 
-    def solve(start: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        solution = problem.solve(start, index[rows], free=~(held | stuck)[rows], steps=_STEPS, level=_LEVEL)
+    def solve(problem: Problem, start: np.ndarray, free: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        solution = problem.solve(start, index[rows], free & ~held[rows], _STEPS, level=_LEVEL)
         return solution.theta, solution.value, _has_finished(solution)
 
-    point = Point(*_best_of(solve, starts, stuck, maximum.anchor[index]))
-    is_sure = point.is_sure & _stays_stuck(problem, index, point, stuck) | held.all(axis=1)
-    return Point(point.theta, point.value, is_sure)
+    theta, value, is_sure = _maximise(solve, problem, maximum, index, ~held, starts)
+    return Point(theta, value, is_sure | held.all(axis=1))
 
 
 def pull(
@@ -58,19 +62,28 @@ def pull(
 
     A quadratic penalty misses its aim a little, but its maximiser is exactly the constrained one where it lands.
     """
-    stuck = _is_stuck(maximum, index) & ~moves
     scale = towards.reach / np.sqrt(_STIFFNESS)
-    centre = towards.aim - towards.slope * scale**2
+    centre, static = towards.aim - towards.slope * scale**2, (towards.goal, tuple(problem.space.is_curved.tolist()))
 
-    def solve(start: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        inputs = (start, ~stuck[rows], towards.entry[rows], centre[rows], scale[rows])
-        return problem.run(
-            _maximise_penalised, inputs, index[rows], static=(towards.goal, tuple(problem.space.is_curved.tolist()))
-        )
+    def solve(problem: Problem, start: np.ndarray, free: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        inputs = (start, free, towards.entry[rows], centre[rows], scale[rows])
+        return problem.run(_maximise_penalised, inputs, index[rows], static, label="profiling")
 
-    theta, value, is_sure, goal = _best_of(solve, starts, stuck, maximum.anchor[index])
-    point = Point(theta, value + ((goal - centre) / scale) ** 2 / 2, is_sure)
-    return goal, point._replace(is_sure=is_sure & _stays_stuck(problem, index, point, stuck))
+    theta, value, is_sure, goal = _maximise(solve, problem, maximum, index, ~moves, starts)
+    return goal, Point(theta, value + ((goal - centre) / scale) ** 2 / 2, is_sure)
+
+
+def near_edge(theta: np.ndarray) -> np.ndarray:
+    """Replace infinite coordinates with finite ones at which a likelihood with a finite limit has reached it."""
+    return np.nan_to_num(theta, nan=np.nan, neginf=-_FAR_OUT, posinf=_FAR_OUT)
+
+
+def values_or_limits(problem: Problem, theta: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return the log-likelihood at each θ; at an edge, its limit, which is infinite if it is still changing."""
+    far = near_edge(theta)
+    value, halfway = problem.values(np.stack([far, np.where(np.isinf(theta), far / 2, far)], axis=1), index).T
+    with np.errstate(invalid="ignore"):
+        return np.where(np.abs(value - halfway) > 1, np.copysign(np.inf, value - halfway), value)
 
 
 def neighbours(problem: Problem, theta: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -80,32 +93,40 @@ def neighbours(problem: Problem, theta: np.ndarray, index: np.ndarray) -> np.nda
     return problem.values((theta[:, None, None] + nudges).reshape(count, -1, size), index).reshape(count, size, 2)
 
 
-def _is_stuck(maximum: Maximum, index: np.ndarray) -> np.ndarray:
-    return np.isin(maximum.roles[index], (Role.WALL, Role.KINK))
-
-
-def _stays_stuck(problem: Problem, index: np.ndarray, point: Point, stuck: np.ndarray) -> np.ndarray:
-    """Newton's method cannot move a coordinate at a kink or a wall, so check that its place is still the best."""
-    # Among several, one at a time may gain nothing where a joint move would.
-    stays = stuck.sum(axis=1) <= 1
-    rows = np.flatnonzero(stays & stuck.any(axis=1))
-    if rows.size:
-        value = point.value[rows]
-        around = neighbours(problem, point.theta[rows], index[rows])[stuck[rows]].max(axis=1)
-        stays[rows] = around <= value + 1e-12 * (1 + np.abs(value))
-    return stays
-
-
-def _best_of(
-    solve: Callable[..., tuple[np.ndarray, ...]], starts: list[np.ndarray], stuck: np.ndarray, anchor: np.ndarray
+def _maximise(
+    solve: _Solve, problem: Problem, maximum: Maximum, index: np.ndarray, may_stay: np.ndarray, starts: list[np.ndarray]
 ) -> list[np.ndarray]:
-    """Return the outputs of ``solve`` (θ, value, whether it converged, ...) from the start that does best."""
-    count = len(anchor)
-    stacked = np.where(stuck, anchor, starts).reshape(-1, anchor.shape[1])
-    outputs = solve(stacked, np.tile(np.arange(count), len(starts)))
-    merit = np.nan_to_num(outputs[1], nan=-np.inf, neginf=-np.inf) + 1e-8 * outputs[2]
-    best = merit.reshape(len(starts), count).argmax(axis=0) * count + np.arange(count)
-    return [output[best] for output in outputs]
+    """Return the outputs of ``solve`` from the start that does best.
+
+    Newton's method cannot move a coordinate that is at a kink or a wall, so those that ``may_stay`` are left there,
+    and it is then checked that their place is still the best.
+    """
+    roles, count = maximum.roles[index], len(index)
+    stuck = np.isin(roles, (Role.WALL, Role.KINK)) & may_stay
+    rows = np.tile(np.arange(count), len(starts))
+    tried = solve(problem, np.concatenate(np.where(stuck, maximum.anchor[index], starts)), ~stuck[rows], rows)
+    merit = np.where(np.isnan(tried[1]), -np.inf, tried[1]) + 1e-8 * tried[2]
+    outputs = [output[merit.reshape(len(starts), count).argmax(axis=0) * count + np.arange(count)] for output in tried]
+    theta, _, is_sure, *_ = outputs
+
+    is_sure &= stuck.sum(axis=1) <= 1  # Among several, one at a time may gain nothing where a joint move would.
+    if (rows := np.flatnonzero(is_sure & stuck.any(axis=1))).size:
+        here = problem.values(theta[rows, None], index[rows])[:, 0]
+        around = neighbours(problem, theta[rows], index[rows])[stuck[rows]].max(axis=1)
+        is_sure[rows] = around <= here + 1e-12 * (1 + np.abs(here))
+    if (rows := np.flatnonzero(~is_sure & (roles == Role.KINK).any(axis=1))).size:
+        for whole, part in zip(outputs, _over_kinks(solve, problem, maximum.anchor, theta[rows], rows), strict=True):
+            whole[rows] = part
+    return outputs
+
+
+def _over_kinks(solve: _Solve, problem: Problem, anchor: np.ndarray, theta: np.ndarray, rows: np.ndarray) -> Any:
+    """Follow the maximum of the rounded likelihood until the rounding no longer shows."""
+    for softness in _SOFTNESSES:
+        given = {relaxing.SOFTNESS: np.full(len(anchor), softness), relaxing.ANCHOR: anchor}
+        rounded = problem.with_objective(lambda objective: objective.rewritten(relaxing.relaxed, True), given)
+        theta, *rest = solve(rounded, theta, np.ones(theta.shape, bool), rows)
+    return theta, *rest
 
 
 def _maximise_penalised(

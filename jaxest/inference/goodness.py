@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -101,7 +102,7 @@ def frequencies(
     y = rows[Y][counted]
 
     design = {key: rows[key] for key in (*covariate_names(datasets), LOW, HIGH) if key in rows}
-    shapes = {name: value.shape[1:] for name, value in (params | design | datasets.shared).items()}
+    shapes = {name: value.shape[1:] for name, value in {**params, **design, **datasets.shared}.items()}
     is_discrete = _is_discrete(model, shapes)
     edges = _edges(edges, y, is_discrete)
     size = len(edges) + 1
@@ -142,7 +143,7 @@ def _edges(edges: Any, y: np.ndarray, is_discrete: bool) -> np.ndarray:
     cuts = np.asarray(edges, float)
     if cuts.ndim != 1 or not 0 < cuts.size < MAX_CELLS or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
         raise ValueError(
-            f"edges={edges!r} must be fewer than {MAX_CELLS:,} finite, increasing numbers; both tails are added to them."
+            f"edges={edges!r} must be fewer than {MAX_CELLS:,} finite, increasing numbers; the tails are added."
         )
     return np.unique(np.floor(cuts)) if is_discrete else cuts
 
@@ -166,7 +167,7 @@ def _probabilities(model: Model, values: dict[str, Array], edges: np.ndarray) ->
 
 
 def _describe(edges: np.ndarray, is_discrete: bool) -> list[str]:
-    pairs = zip(edges[:-1], edges[1:], strict=True)
+    pairs = itertools.pairwise(edges)
     if not is_discrete:
         return [f"<= {edges[0]:g}", *(f"({low:g}, {high:g}]" for low, high in pairs), f"> {edges[-1]:g}"]
     inner = (f"{high:.0f}" if high == low + 1 else f"{low + 1:.0f} to {high:.0f}" for low, high in pairs)

@@ -14,8 +14,6 @@ from jaxest.inference import wald
 from jaxest.model.param import Param
 from jaxest.model.space import Space
 
-_FAR_OUT = 700.0  # The coordinate that stands for an edge: its exponential is still a number.
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HypothesisTest:
@@ -58,11 +56,6 @@ class Held(NamedTuple):
             held[space.slices[name]] = masks[name].ravel() if param.is_interval else True
             theta[:, space.slices[name]] = space.free(name, values[name])
         return held, theta[:, held]
-
-
-def near_edge(theta: np.ndarray) -> np.ndarray:
-    """Replace infinite coordinates with finite ones at which the likelihood is the same to rounding."""
-    return np.where(np.isinf(theta), np.copysign(np.where(theta > 0, _FAR_OUT / 10, _FAR_OUT), theta), theta)
 
 
 def read_points(

@@ -13,7 +13,7 @@ from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
 from jaxest.engine.verdict import Role
 from jaxest.inference import wald, walls
-from jaxest.inference.hypotheses import Held, near_edge, quadratic_form
+from jaxest.inference.hypotheses import Held, quadratic_form
 from jaxest.inference.information import Parametrised, row_information, sum_over_rows
 from jaxest.inference.profile import Profiler
 from jaxest.model.datasets import HIGH, LOW, MASKS
@@ -47,7 +47,7 @@ class Null:
 
     def fit(self) -> tuple[np.ndarray, np.ndarray]:
         """Return θ at each null's maximum, and the likelihood-ratio statistic."""
-        point = self.profiler.held_maximum(self.index, self.coordinates, near_edge(self.values))
+        point = self.profiler.held_maximum(self.index, self.coordinates, self.values)
         return point.theta, np.maximum(2 * (self.profiler.maximum.value - point.value), 0)
 
     def likelihood_ratio(self) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +106,7 @@ class Null:
 
     def _refuse(self, p_value: np.ndarray, rows: np.ndarray, reason: str) -> None:
         p_value[rows] = np.nan
-        self.profiler.troubles = dict.fromkeys(rows.tolist(), reason) | self.profiler.troubles
+        self.profiler.note(rows, reason)
 
 
 def _expected_information(problem: Problem, theta: np.ndarray, observed: np.ndarray) -> np.ndarray:

@@ -144,7 +144,7 @@ def _invert(
     (name,) = space.params
     natural = lambda theta: space.natural(np.reshape(theta, (-1, 1)))[name].ravel()
     turn = np.sign(np.diff(natural([0.0, 1.0])))[0]
-    tails = tails[:: int(turn)]
+    tails = tails if turn > 0 else (tails[1], tails[0])
     if_rising, if_falling = quantiles(*tails).T, quantiles(*tails[::-1]).T[:, ::-1]
     found = problem.run(_bisect, (if_rising, if_falling), static=(of_tails, bool(space.is_curved[0])), fast_sums=False)
 
@@ -162,9 +162,10 @@ def _invert(
     )
     is_empty = ((low == np.inf) | (high == -np.inf)) & (is_valid == 1)
     if is_empty.any():
+        whose = f"For {is_empty.sum():,} of {is_empty.size:,} datasets the" if shape else "The"
         warn(
-            f"{f'For {is_empty.sum():,} of {is_empty.size:,} datasets the' if shape else 'The'} confidence set is empty, "
-            f"so its ends are NaN: no value of {name} makes the pivot ordinary. Check the model and the range of {name}."
+            f"{whose} confidence set is empty, so its ends are NaN: no value of {name} makes the pivot ordinary. "
+            f"Check the model and the range of {name}."
         )
     ends = [(natural(end) * np.where(is_empty, np.nan, is_valid)).reshape(shape)[()] for end in (low, high)]
     return Interval(*ends[:: int(turn)])
@@ -184,7 +185,7 @@ def _bisect(
         def total(values: Array) -> Array:
             return (weights * values).sum() if of_tails else values[0]
 
-        def survey(seen: tuple[Array, ...], u: Array) -> tuple[tuple[Array, ...], Array]:
+        def survey(seen: Any, u: Array) -> tuple[Any, Array]:
             """Carry each term's last value, and whether it has risen and fallen."""
             last, rises, falls = seen
             values = terms(u)

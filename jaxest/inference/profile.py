@@ -14,7 +14,7 @@ from jaxest.inference.constrained import Point
 from jaxest.inference.goals import Coordinates, Functions, Goal
 from jaxest.inference.interval import Tails
 from jaxest.inference.profile_newton import Request, newton_ends
-from jaxest.inference.profile_search import BETTER_BY, Aim, Outcome, Search
+from jaxest.inference.profile_search import BETTER_BY, Aim, Marks, Outcome, Search
 from jaxest.inference.targets import Target
 from jaxest.model.space import Space
 
@@ -22,8 +22,8 @@ _AT_THE_EDGE = 15.0  # A log or logit beyond this, where a search stalls, was he
 
 NO_MAXIMUM = "The fit has no finite maximum of the log-likelihood to measure from; see .reason()."
 LOST = (
-    "The other parameters could not be maximised out along the profile, as happens at a kink or at a moving end of "
-    "the support. Use fit.bootstrap(), or hold some of them with fixed=."
+    "The other parameters could not be maximised out along the profile, as happens where it meets an end of the "
+    "support. Use fit.bootstrap(), or hold some of them with fixed=."
 )
 
 
@@ -47,14 +47,15 @@ class Profiler:
         self.troubles = dict.fromkeys(np.flatnonzero(~self.is_usable).tolist(), NO_MAXIMUM)
 
     def parameter_ends(self, roots: Tails, tails: Tails | None = None) -> dict[str, np.ndarray]:
-        """Return the ends ``(2, count, *shape)`` of each estimated parameter; ``tails`` recalibrate a moving support."""
+        """Return the ends ``(2, count, *shape)`` of each estimated parameter; see `walls.roots` for ``tails``."""
         space, ends = self.space, {}
         entrywise = Space({name: param for name, param in space.params.items() if param.is_interval})
         if entrywise.params:
             entries = np.concatenate([np.arange(space.size)[space.slices[name]] for name in entrywise.params])
             units = np.broadcast_to(np.eye(space.size), (len(self.is_usable), space.size, space.size))
             turns = np.zeros(space.size)  # -1 where a parameter falls as its coordinate rises.
-            turns[entries] = np.sign(np.diff(wald.flatten(entrywise.natural(np.eye(2, 1, -1) + 0 * entries)), axis=0))
+            at_zero, at_one = wald.flatten(entrywise.natural(np.outer([0.0, 1.0], np.ones(len(entries)))))
+            turns[entries] = np.sign(at_one - at_zero)
             wanted = self._roots(roots, tails, lambda index: units[index] * turns, space.size)
             wanted *= np.where(turns == 0, np.nan, turns)[:, None]
             found = self._ends(Coordinates(), wanted, self.maximum.theta)[:, entries]
@@ -85,7 +86,7 @@ class Profiler:
         """Maximise with the coordinates ``held``, a mask of length p, at ``values``, one row per entry of ``index``."""
         anchor, mask = self.maximum.anchor[index], np.broadcast_to(held, (len(index), len(held)))
         target = anchor.copy()
-        target[:, held] = values
+        target[:, held] = constrained.near_edge(values)
         starts = [target, np.where(held, target, self.interior[index])]
         if self.is_regular[index].any():  # Where the quadratic approximation has the maximum.
             cov = np.where(self.is_regular[index, None, None], self.maximum.covariance[index], np.eye(len(held)))
@@ -101,10 +102,19 @@ class Profiler:
                 theta = reached.theta
             for whole, part in zip(point, reached, strict=True):
                 whole[rows] = part
-        self.troubles = dict.fromkeys(index[~point.is_sure].tolist(), LOST) | self.troubles
+        if (rows := np.flatnonzero(np.isinf(values).any(axis=1))).size:
+            theta = point.theta[rows]
+            theta[:, held] = values[rows]
+            vanishes = rows[np.isneginf(constrained.values_or_limits(self.problem, theta, index[rows]))]
+            point.value[vanishes], point.is_sure[vanishes] = -np.inf, True
+        self.note(index[~point.is_sure], LOST)
         self._note_better(index, point.theta, point.value)
         is_known = point.is_sure & self.is_usable[index] & ~self.is_spoiled[index]
         return Point(point.theta, np.where(is_known, point.value, np.nan), is_known)
+
+    def note(self, index: np.ndarray, reason: str) -> None:
+        """Give a reason to those of the datasets that have none yet."""
+        self.troubles = dict.fromkeys(index.tolist(), reason) | self.troubles
 
     @cached_property
     def interior(self) -> np.ndarray:
@@ -123,7 +133,7 @@ class Profiler:
         index = np.flatnonzero((self.maximum.roles == Role.WALL).any(axis=1) & self.is_usable)
         if index.size:
             wanted[index] = walls.roots(self.problem, self.maximum, index, slopes_at(index), roots, tails)
-            self.troubles |= dict.fromkeys(index[np.isnan(wanted[index]).any(axis=(1, 2))].tolist(), walls.IRREGULAR)
+            self.note(index[np.isnan(wanted[index]).any(axis=(1, 2))], walls.IRREGULAR)
         return wanted
 
     def _ends(self, goal: Goal, roots: np.ndarray, estimates: np.ndarray) -> np.ndarray:
@@ -137,7 +147,7 @@ class Profiler:
             index = None if self.is_regular.all() else np.flatnonzero(self.is_regular)
             rows = slice(None) if index is None else index
             request = Request(maximum.theta[rows], maximum.covariance[rows], maximum.value[rows], roots[rows])
-            found = self.problem.run(newton_ends, request, index, static=(goal,))
+            found = self.problem.run(newton_ends, request, index, static=(goal,), label="profiling")
             ends[rows] = np.where(np.isnan(request.roots), ends[rows], found.values)
             self._note_better(np.arange(len(ends))[rows], found.best_theta, found.best_value)
         left = np.nonzero(np.isnan(ends) & ~np.isnan(roots) & ~self.is_spoiled[:, None, None])
@@ -149,7 +159,7 @@ class Profiler:
                 search = self._search_coordinates(index, entry, roots[left], self.interior)
             # The search starts a rounding error away from an estimate at an edge.
             ends[left] = np.where(search.sign * (search.ends - estimates[left]) < 0, estimates[left], search.ends)
-            self.troubles = dict.fromkeys(index[search.outcome == Outcome.LOST].tolist(), LOST) | self.troubles
+            self.note(index[search.outcome == Outcome.LOST], LOST)
         ends[self.is_spoiled] = np.nan
         return ends
 
@@ -167,9 +177,33 @@ class Profiler:
         guess = np.where(is_log, 1.0, np.fmax(np.abs(anchor[held]) / 8, 1))
         step = np.where((step > 0) & (maximum.roles[index, entry] == Role.REGULAR), step, guess)
         step = np.where(is_log, np.fmin(step, 2), step)
-        return self._run(probe, index, anchor, anchor[held], np.zeros(len(index)), roots, step, is_log)
+        return self._run(Search(probe, Marks(anchor, anchor[held], np.zeros(len(index))), roots, step, is_log), index)
 
     def _search_functions(self, goal: Functions, index: np.ndarray, entry: np.ndarray, roots: np.ndarray) -> Search:
+        first, step, moves = self._first_step(goal, index, entry, roots)
+
+        def probe(rows: np.ndarray, aim: Aim, starts: list[np.ndarray]) -> tuple[np.ndarray, Point]:
+            pull = constrained.Pull(goal, entry[rows], *aim)
+            starts = [*starts, self.interior[index[rows]]]
+            return constrained.pull(self.problem, self.maximum, index[rows], pull, moves[rows], starts)
+
+        search = self._run(Search(probe, first, roots, step, is_log=np.zeros(len(index), bool)), index)
+        is_constant = step == 0
+        search.ends[is_constant], search.outcome[is_constant] = first.goal[is_constant], Outcome.FOUND
+        rows = np.flatnonzero(search.outcome == Outcome.STALLED)
+        if rows.size:
+            theta = search.last.theta[rows]
+            theta = np.where(self.space.is_curved & (np.abs(theta) > _AT_THE_EDGE), np.copysign(np.inf, theta), theta)
+            edge = goal.at(self.problem, index[rows], theta)[np.arange(rows.size), entry[rows]]
+            is_edge = np.abs(edge - search.ends[rows]) < 1e-6 * step[rows]
+            ends = np.where(is_edge, edge, search.ends[rows])
+            search.ends[rows] = np.where(np.abs(ends) < 1e-15 * step[rows], 0.0, ends)
+        return search
+
+    def _first_step(
+        self, goal: Functions, index: np.ndarray, entry: np.ndarray, roots: np.ndarray
+    ) -> tuple[Marks, np.ndarray, np.ndarray]:
+        """Return where to start each function's search, how far to go at first, and which coordinates it uses."""
         datasets, place = np.unique(index, return_inverse=True)
         points, drops = self._scout(datasets, np.abs(roots).min() / 2)
         values = goal.at(self.problem, np.repeat(datasets, points.shape[1]), np.concatenate(points))
@@ -185,25 +219,8 @@ class Profiler:
         curvatures = np.einsum("mii->mi", self.problem.local(self.interior[datasets], datasets).information)[place]
         with np.errstate(divide="ignore", invalid="ignore"):  # Scouts learn nothing of it along a flat ridge.
             errors = np.where((slopes != 0) & (curvatures > 0), np.abs(slopes) / np.sqrt(curvatures), np.nan)
-        step, moves = np.fmax(step, np.fmin.reduce(errors, axis=1)), slopes != 0
-
-        def probe(rows: np.ndarray, aim: Aim, starts: list[np.ndarray]) -> tuple[np.ndarray, Point]:
-            pull = constrained.Pull(goal, entry[rows], *aim)
-            starts = [*starts, self.interior[index[rows]]]
-            return constrained.pull(self.problem, self.maximum, index[rows], pull, moves[rows], starts)
-
-        is_log = np.zeros(len(index), bool)
-        search = self._run(probe, index, points[place, best], start, drops[place, best], roots, step, is_log)
-        is_constant = step == 0
-        search.ends[is_constant], search.outcome[is_constant] = start[is_constant], Outcome.FOUND
-        rows = np.flatnonzero(search.outcome == Outcome.STALLED)
-        if rows.size:
-            theta = search.last.theta[rows]
-            theta = np.where(self.space.is_curved & (np.abs(theta) > _AT_THE_EDGE), np.copysign(np.inf, theta), theta)
-            edge = goal.at(self.problem, index[rows], theta)[np.arange(rows.size), entry[rows]]
-            is_edge = np.abs(edge - search.ends[rows]) < 1e-6 * step[rows]
-            search.ends[rows[is_edge]] = edge[is_edge]
-        return search
+        step = np.fmax(step, np.fmin.reduce(errors, axis=1))
+        return Marks(points[place, best], start, drops[place, best]), step, slopes != 0
 
     def _scout(self, index: np.ndarray, root: float) -> tuple[np.ndarray, np.ndarray]:
         """Return points spread through the likelihood region, ``(datasets, 2p + 1, p)``, and their drops."""
@@ -217,10 +234,9 @@ class Profiler:
         drops[row[is_found], slot[is_found]] = search.last.drop[is_found]
         return points, drops
 
-    def _run(self, probe, index, theta, goal, drop, roots, step, is_log) -> Search:
-        top = self.maximum.value[index]
-        search = Search(probe, theta, goal, drop, top=top, roots=roots, step=step, is_log=is_log).run()
-        self._note_better(index, search.last.theta, top - search.last.drop)
+    def _run(self, search: Search, index: np.ndarray) -> Search:
+        search.run(self.maximum.value[index])
+        self._note_better(index, search.last.theta, self.maximum.value[index] - search.last.drop)
         return search
 
     def _note_better(self, index: np.ndarray, theta: np.ndarray, value: np.ndarray) -> None:

@@ -41,20 +41,20 @@ Probe = Callable[[np.ndarray, Aim, list[np.ndarray]], tuple[np.ndarray, Point]]
 
 
 @dataclass
-class _Marks:
-    """A point of the profile for each search."""
+class Marks:
+    """A point for each search: θ, the goal there, and how far the log-likelihood is below its maximum."""
 
     theta: np.ndarray
     goal: np.ndarray
     drop: np.ndarray
 
-    def copy(self) -> "_Marks":
-        return _Marks(self.theta.copy(), self.goal.copy(), self.drop.copy())
+    def copy(self) -> "Marks":
+        return Marks(self.theta.copy(), self.goal.copy(), self.drop.copy())
 
-    def at(self, rows: np.ndarray) -> "_Marks":
-        return _Marks(self.theta[rows], self.goal[rows], self.drop[rows])
+    def at(self, rows: np.ndarray) -> "Marks":
+        return Marks(self.theta[rows], self.goal[rows], self.drop[rows])
 
-    def put(self, rows: np.ndarray, marks: "_Marks") -> None:
+    def put(self, rows: np.ndarray, marks: "Marks") -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(marks, field.name)
 
@@ -67,8 +67,8 @@ class Search:
     probe
         Maximises the likelihood with the goal at or near its aim, for some of the searches and from several starts.
         It returns the goal's values and the points.
-    theta, goal, drop
-        A point inside the interval, the goal there, and how far its log-likelihood is below ``top``.
+    first
+        A point inside each interval.
     roots
         The signed roots of twice the drop at the ends.
     step
@@ -82,22 +82,11 @@ class Search:
         The results of `run`; ``last`` is the point at which each search finished.
     """
 
-    def __init__(
-        self,
-        probe: Probe,
-        theta: np.ndarray,
-        goal: np.ndarray,
-        drop: np.ndarray,
-        *,
-        top: np.ndarray,
-        roots: np.ndarray,
-        step: np.ndarray,
-        is_log: np.ndarray,
-    ) -> None:
-        self.probe, self.top, self.is_log = probe, top, is_log
+    def __init__(self, probe: Probe, first: Marks, roots: np.ndarray, step: np.ndarray, is_log: np.ndarray) -> None:
+        self.probe, self.is_log, goal = probe, is_log, first.goal
         self.sign, self.root = np.sign(roots), np.abs(roots)
         self.origin, self.first_step, self.step = goal, step, step.copy()
-        self.inner = _Marks(theta, goal, drop).copy()
+        self.inner = first.copy()
         self.behind, self.outer, self.last = self.inner.copy(), self.inner.copy(), self.inner.copy()
         self.outer.goal[:] = np.nan
         self.caution = np.ones_like(goal)  # The share of a step to take, after probes that failed.
@@ -106,18 +95,17 @@ class Search:
         self.ends = np.full(len(goal), np.nan)
         self.outcome = np.where(np.isfinite(goal) & (step > 0), Outcome.SEARCHING, Outcome.LOST)
 
-    def run(self) -> "Search":
-        """Probe until every search has finished."""
+    def run(self, top: np.ndarray) -> None:
+        """Probe until every search has finished; ``top`` is each one's greatest log-likelihood."""
         with np.errstate(all="ignore"):
             for _ in range(_MAX_PROBES):
                 rows = np.flatnonzero(self.outcome == Outcome.SEARCHING)
                 if not rows.size:
                     break
-                self._advance(rows)
+                self._advance(rows, top[rows])
         self.outcome[self.outcome == Outcome.SEARCHING] = Outcome.LOST
-        return self
 
-    def _advance(self, rows: np.ndarray) -> None:
+    def _advance(self, rows: np.ndarray, top: np.ndarray) -> None:
         inner, is_bracketed = self.inner.at(rows), ~np.isnan(self.outer.goal[rows])
         other = self.behind.at(rows)
         other.put(is_bracketed, self.outer.at(rows[is_bracketed]))
@@ -134,7 +122,7 @@ class Search:
         reach = np.where(is_near, np.fmax(reach, 0.1 / np.abs(slope)), reach)
         goal, point = self.probe(rows, Aim(inner.goal + move, reach, slope * is_near), [inner.theta, along_line])
 
-        found = _Marks(point.theta, goal, self.top[rows] - point.value)
+        found = Marks(point.theta, goal, top - point.value)
         miss = _root(found.drop) - self.root[rows]
         # Any point above the cutoff is inside, whether or not the solver finished.
         has_advanced = (goal - inner.goal) / move > 0.5
@@ -143,7 +131,7 @@ class Search:
             (miss >= 0) & point.is_sure,
         )
         self.last.put(rows, found)
-        self._finish(rows, found.drop < -BETTER_BY - 1e-12 * np.abs(self.top[rows]), Outcome.BETTER, np.nan)
+        self._finish(rows, found.drop < -BETTER_BY - 1e-12 * np.abs(top), Outcome.BETTER, np.nan)
         self._finish(rows, point.is_sure & (np.abs(miss) < _ROOT_TOLERANCE), Outcome.FOUND, goal)
         self.caution[rows] = np.where(
             is_inside | is_outside, np.fmin(2 * self.caution[rows], 1), self.caution[rows] / 4
@@ -167,7 +155,7 @@ class Search:
         return np.where(np.isinf(self.outer.drop[rows]), 0.5, odds / (1 + odds))
 
     def _walk_on(self, rows: np.ndarray, asked: np.ndarray) -> None:
-        """After a step that stayed inside, decide whether the profile ever reaches the cutoff, and lengthen the step."""
+        """After a step that stayed inside, decide whether the profile ever reaches the cutoff, and go further."""
         inner, behind, sign, is_log = self.inner.at(rows), self.behind.at(rows), self.sign[rows], self.is_log[rows]
         moved, change = sign * (inner.goal - behind.goal), np.abs(inner.drop - behind.drop)
         is_full_step = (moved > asked / 2) & (self.caution[rows] == 1)

@@ -28,6 +28,12 @@ def test_the_likelihood_ratio_is_the_same_on_any_scale():
     np.testing.assert_allclose(ratios, 208.7439, atol=1e-4)
 
 
+def test_the_likelihood_at_an_edge_is_its_limit():
+    fit = jx.fit(dist.Bernoulli, np.stack([EIGHT_OF_TEN, np.ones(10)]))
+    np.testing.assert_allclose(fit.loglik_at(probs=[[0], [1]]), [[-np.inf, -np.inf], [-np.inf, 0]], atol=1e-12)
+    np.testing.assert_allclose(fit.test({"probs": 1}).statistic, [np.inf, 0], atol=1e-12)
+
+
 def test_loglik_score_and_information_at_any_point():
     fit, loc, scale = jx.fit(dist.Normal, Y), np.array([[4.0], [6.0]]), 1.5
     residuals = Y - loc[..., None]
@@ -81,7 +87,7 @@ def test_a_nuisance_parameter_is_fitted_under_the_null_however_it_is_given():
 
 def test_the_likelihood_ratio_survives_an_infinite_estimate():
     y = np.array([7, 5, 9, 6, 0, 0, 0, 0])
-    fit = jx.fit(TWO_ARMS, jx.Data(y, {"X": ARMS}))
+    fit = jx.fit(TWO_ARMS, jx.Data(y, shared={"X": ARMS}))
     for null in ({"beta[1]": 0}, jx.fit(dist.Poisson, y)):
         assert fit.test(null).statistic == pytest.approx(2 * 27 * np.log(2))
     assert fit.test({"beta[1]": 0}, method="score").statistic == pytest.approx(27, rel=1e-5)
@@ -102,9 +108,17 @@ def test_a_null_at_the_end_of_the_support_is_exact():
 
 def test_the_bootstrap_recovers_the_t_test():
     y = Y[:, :4]
-    test = jx.fit(dist.Normal, y).test({"loc": 4.0}, resamples=3999, seed=0)
-    exact = stats.ttest_1samp(y, 4.0, axis=1).pvalue
-    assert (np.abs(test.p_value - exact) < 4 * np.sqrt(exact * (1 - exact) / 3999)).all()
+    fit, exact = jx.fit(dist.Normal, y), stats.ttest_1samp(y, 4.0, axis=1).pvalue
+    smaller = jx.fit(jx.Model(lambda sd: dist.Normal(4.0, sd), {"sd": constraints.positive}), y)
+    for null in ({"loc": 4.0}, smaller):
+        error = fit.test(null, resamples=3999, seed=0).p_value - exact
+        assert (np.abs(error) < 4 * np.sqrt(exact * (1 - exact) / 3999)).all()
+
+
+def test_a_sandwich_makes_wald_the_default():
+    fit = jx.fit(dist.Normal, Y, covariance="sandwich")
+    np.testing.assert_allclose(fit.interval()["scale"].high, fit.params["scale"] + 1.959964 * fit.se["scale"])
+    assert "Wald" in repr(fit.test({"scale": 2.0}))
 
 
 def test_the_tests_hold_their_size():

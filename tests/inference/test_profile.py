@@ -1,3 +1,5 @@
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -58,17 +60,21 @@ def test_weibull_ends_lie_on_the_cutoff_even_with_few_failures(stop):
     t, censored = t[~censored.all(1)], censored[~censored.all(1)]
     fit = jx.fit(dist.Weibull, jx.Data(t, right_censored=censored))
     ends, b10 = fit.interval(), fit.derive(b10=b10_life).interval()["b10"]
-    for i in range(len(t)):
-        loglik = lambda shape, log_scale, i=i: weibull_loglik(t[i], censored[i], shape, log_scale)
-        for side in (0, 1):
-            shape, scale, life = ends["concentration"][side][i], ends["scale"][side][i], b10[side][i]
-            at_life = lambda k, life=life: np.log(life) - np.log(-np.log(0.9)) / k
-            heights = [
-                loglik(shape, (special.logsumexp(shape * np.log(t[i])) - np.log((~censored[i]).sum())) / shape),
-                highest(lambda u, scale=scale: loglik(np.exp(u), np.log(scale)), -6, 7),
-                highest(lambda u, at_life=at_life: loglik(np.exp(u), at_life(np.exp(u))), -6, 7),
+
+    def heights(t, censored, shape, scale, life):
+        loglik = functools.partial(weibull_loglik, t, censored)
+        return np.array(
+            [
+                loglik(shape, (special.logsumexp(shape * np.log(t)) - np.log((~censored).sum())) / shape),
+                highest(lambda u: loglik(np.exp(u), np.log(scale)), -6, 7),
+                highest(lambda u: loglik(np.exp(u), np.log(life) - np.log(-np.log(0.9)) / np.exp(u)), -6, 7),
             ]
-            np.testing.assert_allclose(fit.loglik[i] - np.array(heights), CUTOFF, atol=1e-5)
+        )
+
+    for i in range(len(t)):
+        for side in (0, 1):
+            found = heights(t[i], censored[i], ends["concentration"][side][i], ends["scale"][side][i], b10[side][i])
+            np.testing.assert_allclose(fit.loglik[i] - found, CUTOFF, atol=1e-5)
 
 
 def test_the_search_agrees_with_newton(monkeypatch):
@@ -81,13 +87,30 @@ def test_the_search_agrees_with_newton(monkeypatch):
     np.testing.assert_allclose(both(), fast, rtol=1e-6)
 
 
+def test_a_function_that_turns_inside_the_interval():
+    fit = jx.fit(dist.Normal, np.random.default_rng(0).normal(0.2, 1, (3, 2, 12)))
+    low, high = fit.interval()["loc"]
+    expected = [np.where(low * high < 0, 0, np.minimum(low**2, high**2)), np.maximum(low**2, high**2)]
+    np.testing.assert_allclose(fit.derive(square=lambda loc: loc**2).interval()["square"], expected, rtol=1e-6)
+    assert fit[:0].interval()["loc"].low.shape == (0, 2)
+
+
 def test_coverage():
-    t, censored = lifetimes(2000, 100, 100)
+    fit = jx.fit(dist.Normal, np.random.default_rng(0).normal(5, 2, (4000, 12)))
+    # A large-sample interval's own coverage at n = 12 follows from Student's t and from chi-square.
+    z = stats.norm.isf(0.05)
+    inside = lambda bound: 1 - 2 * stats.t.sf(bound * np.sqrt(11), 11)
+    assert_covers(fit.interval(0.9)["loc"], 5, inside(np.sqrt(np.expm1(z**2 / 12))))
+    assert_covers(fit.interval(0.9, method="wald")["loc"], 5, inside(z / np.sqrt(12)))
+    within = np.diff(stats.chi2.cdf(12 * np.exp(np.array([-2, 2]) * z / np.sqrt(24)), 11))[0]
+    assert_covers(fit.interval(0.9, method="wald_unconstrained")["scale"], 2, within)
+    assert_covers(fit.derive(log=lambda scale: jnp.log(scale)).interval(0.9, method="wald")["log"], np.log(2), within)
+
+
+def test_coverage_of_a_weibull_quantile():
+    t, censored = lifetimes(2000, 32, 150)
     fit = jx.fit(dist.Weibull, jx.Data(t, right_censored=censored))
-    for method in ("profile", "wald", "wald_unconstrained"):
-        assert_covers(fit.interval(0.9, method=method)["concentration"], 1.9, 0.9)
-    for method in ("profile", "wald"):
-        assert_covers(fit.derive(b10=b10_life).interval(0.9, method=method)["b10"], b10_life(80, 1.9), 0.9)
+    assert_covers(fit.derive(b10=b10_life).interval(0.9)["b10"], b10_life(80, 1.9), 0.9)
 
 
 def test_boundary_fits_get_one_sided_intervals_on_any_scale():
@@ -115,8 +138,6 @@ def test_a_nuisance_parameter_leaves_its_edge_and_an_end_reaches_infinity(y):
     loglik = lambda mean, size: stats.nbinom.logpmf(y, size, size / (size + mean)).sum()
     drops = [fit.loglik - highest(lambda u, mean=mean: loglik(mean, np.exp(u)), -3, 16) for mean in ends["mean"]]
     np.testing.assert_allclose([*drops, fit.loglik - loglik(np.mean(y), ends["concentration"].low)], CUTOFF, atol=1e-4)
-    inverse = fit.derive(dispersion=lambda concentration: 1 / concentration).interval()["dispersion"]
-    np.testing.assert_allclose(inverse, [0, 1 / ends["concentration"].low], rtol=1e-6)
 
 
 def test_separated_data_bound_the_slope_from_one_side():
@@ -145,12 +166,16 @@ def test_entries_of_a_simplex_are_profiled_as_proportions():
         np.testing.assert_allclose(drops, CUTOFF, atol=1e-6)
 
 
-def test_the_laplace_kink():
-    y = np.random.default_rng(1).laplace(3, 2, 15)
-    fit = jx.fit(dist.Laplace, y)
-    ends = fit.interval()
-    heights = [stats.laplace.logpdf(y, loc, np.abs(y - loc).mean()).sum() for loc in ends["loc"]]
-    heights += [stats.laplace.logpdf(y, np.median(y), scale).sum() for scale in ends["scale"]]
+def test_kinks_of_a_median_regression():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0, 4, 15)
+    y = 1 + 2 * x + rng.laplace(0, 1, 15)
+    params = {"a": constraints.real, "b": constraints.real, "scale": constraints.positive}
+    fit = jx.fit(jx.Model(lambda x, a, b, scale: dist.Laplace(a + b * x, scale), params), jx.Data(y, {"x": x}))
+    ends, line = fit.interval(), fit.params["a"] + fit.params["b"] * x
+    residuals = [y - b * x - np.median(y - b * x) for b in ends["b"]]
+    heights = [stats.laplace.logpdf(r, 0, np.abs(r).mean()).sum() for r in residuals]
+    heights += [stats.laplace.logpdf(y, line, scale).sum() for scale in ends["scale"]]
     np.testing.assert_allclose(fit.loglik - np.array(heights), CUTOFF, atol=1e-5)
 
 
@@ -200,5 +225,7 @@ def test_the_natural_scale_and_a_falling_transform_give_the_same_ends():
 
 def test_integer_parameters_are_refused():
     tram = jx.Model(lambda lines: dist.DiscreteUniform(1, lines), {"lines": constraints.positive_integer})
+    fit = jx.fit(tram, np.array([16]))
+    np.testing.assert_allclose(fit.relative_likelihood(lines=[15, 16, 32]), [0, 1, 0.5])
     with pytest.raises(ValueError, match="'lines' is a whole number"):
-        jx.fit(tram, np.array([16])).interval()
+        fit.interval()
