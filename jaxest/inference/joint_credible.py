@@ -47,7 +47,7 @@ class CredibleRegion:
         shear = covariance[0, 1] / covariance[0, 0]
         upright = np.stack([values[0], values[1] - shear * values[0]])
         low, high = _ends(upright, weights, tail)
-        masses, *edges = np.histogram2d(*upright, _CELLS, np.transpose([low, high]), weights=weights)
+        masses, *edges = np.histogram2d(upright[0], upright[1], _CELLS, np.transpose([low, high]), weights=weights)
         steps = (high - low) / _CELLS
         spread = np.diff(_ends(upright, weights, 0.16), axis=0)[0] / 2
         bandwidth = spread * np.sum(weights**2) ** (1 / 6)  # Scott's rule.

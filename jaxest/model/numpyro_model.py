@@ -95,7 +95,8 @@ class NumPyroModel(Model):
                 "Maximising over them is not maximum likelihood. Use jx.posterior, or integrate them out of the model."
             )
         sites = self._sites({**values, "y": y})
-        terms, conditions = [], []
+        terms = []
+        conditions: list[Array] = []
         for name, site in sites.items():
             if site.get("is_observed") or name in self.counted_priors:
                 terms.append(jnp.ravel(_log_density(site)))
@@ -147,7 +148,7 @@ class NumPyroModel(Model):
             if hasattr(value, "shape") and np.array_equal(value, site["value"], equal_nan=True)
         ]
         pairs.sort(key=lambda pair: pair[0] != "y")
-        return pairs[0] if pairs else ("y" if np.ndim(self.example.get("y")) else None, observed[0]["name"])
+        return pairs[0] if pairs else ("y" if np.ndim(self.example.get("y", 0)) else None, observed[0]["name"])
 
     def _check_lengths(self, y: Any, given: Mapping[str, Any]) -> None:
         n = len(self.example_y)

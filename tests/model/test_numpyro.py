@@ -91,7 +91,7 @@ def test_a_funnel_is_sampled_right_or_reported():
     post = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS, is_centred=False), EFFECTS, seed=0)
     assert post.status == jx.Status.CONVERGED
     assert abs(post.params["spread"] - exact) < 4 * post.se["spread"] / np.sqrt(post.ess_bulk["spread"])
-    with pytest.warns(EstimationWarning, match="diverged|not mixed"):
+    with pytest.warns(EstimationWarning, match="diverged"):
         centred = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS), EFFECTS, seed=0)
     assert centred.status == jx.Status.NOT_CONVERGED
 

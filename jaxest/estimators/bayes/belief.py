@@ -6,7 +6,7 @@ import abc
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,11 +52,9 @@ class Verdicts(NamedTuple):
         """Return a copy for some of the datasets."""
         return Verdicts(self.status[rows], self.reasons[rows])
 
-    def fail(
-        self, where: np.ndarray, reason: str | Callable[[int], str], status: Status = Status.NOT_CONVERGED
-    ) -> None:
+    def fail(self, where: Any, reason: str | Callable[[int], str], status: Status = Status.NOT_CONVERGED) -> None:
         """Record a trouble of the datasets in the mask ``where``, unless they already have one."""
-        for row in np.flatnonzero(where & (self.status == Status.CONVERGED)):
+        for row in np.flatnonzero(where & (self.status == Status.CONVERGED)).tolist():
             self.status[row], self.reasons[row] = status, reason if isinstance(reason, str) else reason(row)
 
 

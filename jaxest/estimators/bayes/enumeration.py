@@ -62,7 +62,9 @@ class Enumeration(Belief):
             places = np.flatnonzero(np.isin(rows, table.rows))
             own = np.searchsorted(table.rows, rows[places])
             if table.inner is not None:
-                yield from (self._mixed(table, table.inner, place, i) for place, i in zip(places, own, strict=True))
+                yield from (
+                    self._mixed(table, table.inner, place, i) for place, i in zip(places.tolist(), own, strict=True)
+                )
             elif places.size:
                 values = {name: np.broadcast_to(x, (len(own), *x.shape)) for name, x in table.values.items()}
                 yield Points(places, values, table.probabilities[own])
@@ -157,7 +159,7 @@ class Enumeration(Belief):
         parts = np.split(columns, np.cumsum([math.prod(self.shapes[name]) for name in names])[:-1], axis=1)
         return {
             name: part.reshape(-1, *self.shapes[name]) for name, part in zip(names, parts, strict=True)
-        }, is_outer.any(axis=1)
+        }, is_outer.max(axis=1)
 
     def _mixed(self, table: _Table, inner: Quadrature, place: int, row: int) -> Points:
         """One dataset's points: those of the continuous parameters at each combination, end to end."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,9 @@ class Frame(NamedTuple):
     root: np.ndarray
     reach: np.ndarray  # (dataset, axis, 2)
 
-    def at(self, index: object) -> Frame:
+    def at(self, index: Any) -> Frame:
         """Index each array."""
-        return Frame(*(part[index] for part in self))  # type: ignore[index]
+        return Frame(*(part[index] for part in self))
 
     def along(self, axis: int, fractions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the whitened coordinate at fractions of the way along an axis, and the log of its derivative."""

@@ -34,7 +34,7 @@ def _splitmix() -> Any:
     )
 
 
-def _fold_in(key: Array, number: Array) -> Array:
+def _fold_in(key: Array, number: Any) -> Array:
     return _halves(_words(key, jnp.asarray(number, jnp.uint64) + 1))
 
 

@@ -16,6 +16,8 @@ from jaxest.estimators.bayes.box import Box
 from jaxest.estimators.bayes.modes import Modes, find_modes
 from jaxest.estimators.bayes.target import Target
 
+_MOST_FOR_RESTARTS = 8
+
 
 @dataclass(frozen=True)
 class Landscape:
@@ -29,6 +31,8 @@ class Landscape:
         Gaussian approximations, the heaviest first. Unless ``is_regular``, there is one, and it is a rough guess.
     is_regular
         Whether the density has a smooth maximum, away from any wall.
+    is_unbounded
+        Whether it rises without end somewhere, as it does in the neck of a funnel.
     has_loose_walls
         Whether the mass is near a wall that the box does not remove.
     """
@@ -37,6 +41,7 @@ class Landscape:
     box: Box
     modes: Modes
     is_regular: np.ndarray
+    is_unbounded: np.ndarray
     has_loose_walls: np.ndarray
     verdicts: Verdicts
 
@@ -76,11 +81,9 @@ class Landscape:
 
 def survey(target: Target) -> Landscape:
     """Find the mode of each posterior on the θ scale, and test what its curvature suggests."""
-    maximum, count, size = (
-        find_maximum(target.density, given_start(target.problem, None)),
-        target.count,
-        target.space.size,
-    )
+    count, size = target.count, target.space.size
+    restarts = 0 if size > _MOST_FOR_RESTARTS else None  # Other modes are looked for below in any case.
+    maximum = find_maximum(target.density, given_start(target.problem, None), restarts)
     verdicts = Verdicts.fine(count)
     verdicts.fail(maximum.status == Status.INVALID_DATA, target.explain_invalid, Status.INVALID_DATA)
     is_regular = (maximum.status == Status.CONVERGED) & (maximum.roles == Role.REGULAR).all(axis=1)
@@ -108,7 +111,7 @@ def survey(target: Target) -> Landscape:
         root[rows] /= np.exp(walled.to_theta(centre[rows])[1])[:, :, None]
     is_regular &= (verdicts.status == 0) & ~box.has_walls
     modes = find_modes(target, Modes.single(centre, root, maximum.value), np.flatnonzero(is_regular))
-    return Landscape(target, box, modes, is_regular, has_loose_walls, verdicts)
+    return Landscape(target, box, modes, is_regular, maximum.status == Status.NO_MAXIMUM, has_loose_walls, verdicts)
 
 
 def _judge_tails(

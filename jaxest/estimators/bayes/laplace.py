@@ -1,6 +1,7 @@
 """The Gaussian approximation at the mode, on the unconstrained scale, checked by importance sampling."""
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -61,8 +62,8 @@ class Laplace(Gridded):
 
     def draws(self, rows: np.ndarray) -> Values:
         draws = blank_draws(len(rows), self.draws_shape, self.shapes)
-        shape = (np.prod(self.draws_shape), self.target.space.size)
-        for places in chunks(np.arange(len(rows)), np.prod(shape)):
+        shape = (math.prod(self.draws_shape), self.target.space.size)
+        for places in chunks(np.arange(len(rows)), math.prod(shape)):
             normals = np.stack(
                 [np.random.default_rng(stream).normal(size=shape) for stream in self.streams[rows[places]]]
             )
@@ -79,7 +80,7 @@ class Laplace(Gridded):
         frame = Frame(self.centre, sd, np.broadcast_to(np.arcsinh(np.array([-16, 16]) / STRETCH), (count, 1, 2)))
         whitened, stretch = frame.at(slice(1)).along(0, np.linspace(0, 1, _NODES))
         masses = np.broadcast_to(special.softmax(stretch - whitened**2 / 2), (len(rows), _NODES))
-        return Integral(frame, [Sheet(rows, masses)], np.full(count, _NODES), self.log_evidence, np.zeros(count))
+        return Integral(frame, [Sheet(rows, masses)], np.full(count, _NODES), *np.zeros((2, count)))
 
     def _errors(self, rows: np.ndarray) -> np.ndarray:
         size = self.target.space.size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,9 @@ class Modes(NamedTuple):
         masses = np.exp(self.log_masses - self.log_masses[:, :1])
         return masses / masses.sum(axis=1, keepdims=True)
 
-    def at(self, index: object) -> Modes:
+    def at(self, index: Any) -> Modes:
         """Index each array."""
-        return Modes(*(part[index] for part in self))  # type: ignore[index]
+        return Modes(*(part[index] for part in self))
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the covariance of each dataset's mixture."""

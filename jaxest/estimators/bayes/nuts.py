@@ -1,4 +1,4 @@
-"""NUTS across datasets and chains, with a second and a third try for the datasets that diverge."""
+"""NUTS across datasets and chains, with further tries for the datasets that diverge."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from jaxest.inference.marginals import Draws, Marginal
 _SHORT_WARMUP, _LONG_WARMUP = 100, 1_000
 _SHORT_WINDOWS, _LONG_WINDOWS = (0, 0, 0, 1), (0.1, 0.2, 0.4, 0.3)
 _ACCEPTANCES = (0.8, 0.95, 0.99)
+_FORGIVEN_SHARE = 5e-4
 _CHAINS_PER_TASK, _LANES = 32, 128
 # From here on XLA compiles a loop of tiny operations into one function. Before, it dispatches each operation, and
 # only many chains in step make up for that.
@@ -45,17 +46,22 @@ class Chains(Belief):
         is_gaussian = self.landscape.looks_gaussian()[rows]
         self._sample_all(rows[is_gaussian], 0, _short_schedule(warmup, target.space.size))
         rows = rows[~is_gaussian | self.is_doubtful[rows] | self.diverging[rows].any(axis=(1, 2))]
+        tries = []
         for attempt, acceptance in enumerate(_ACCEPTANCES, 1):
             windows = np.ceil(np.multiply(_LONG_WINDOWS, warmup or _LONG_WARMUP)).astype(int)
             self._sample_all(rows, attempt, Schedule(windows, acceptance, MAX_TREE_DEPTH))
-            rows = rows[self.diverging[rows].any(axis=(1, 2))]
-        self.divergences = self.diverging.sum(axis=(1, 2))
+            tries.append(self.diverging.sum(axis=(1, 2)))
+            rows = rows[tries[-1][rows] > 0]
+        first, second, self.divergences = tries
+        # A try that is clean after such signs of a funnel has more likely missed its neck than got through it.
+        worst = np.where(second > _FORGIVEN_SHARE * chains * draws, second, self.divergences)
+        worst = np.where(self.landscape.is_unbounded & (worst == 0), first, worst)
         self.known.fail(
-            self.divergences > 0,
+            worst > 0,
             lambda row: (
-                f"{self.divergences[row]:,} transitions diverged even with small steps, so the draws may miss part of "
-                "the posterior, such as the neck of a funnel. Write a hierarchical model in non-centred form, use a "
-                "tighter prior, or use method='quadrature' for up to three terms."
+                f"{worst[row]:,} transitions diverged, and smaller steps are no sure cure, so the draws may miss "
+                "part of the posterior, such as the neck of a funnel. Write a hierarchical model in non-centred form, "
+                "use a tighter prior, or use method='quadrature' for up to three terms."
             ),
         )
         self._is_diagnosed = ~self.has_answer

@@ -34,14 +34,15 @@ def draw(
             y = _from_numpyro(model, params, design.rows(0), rng)
         else:
             y = redraw(model, params, design.take(np.zeros(count, int)), rng).columns[Y]
-        drawn[place, :, :, : y.shape[1]] = y.reshape(*belief.draws_shape, *y.shape[1:])
+        y = y.reshape(*belief.draws_shape, -1, *model.event_shape)
+        drawn[place, :, :, : y.shape[2]] = y
     return drawn
 
 
 def each_draws(belief: Belief, rows: np.ndarray) -> Iterator[tuple[int, Values]]:
     """Yield the place of each dataset that has a posterior, and every parameter, fixed or not, at each draw."""
     count = math.prod(belief.draws_shape)
-    for place in np.flatnonzero(belief.has_answer[rows]):
+    for place in np.flatnonzero(belief.has_answer[rows]).tolist():
         own = rows[[place]]
         values = belief.target.fixed_at(own, (1, *belief.draws_shape)) | belief.draws(own)
         yield place, {name: value.reshape(count, *value.shape[3:]) for name, value in values.items()}

@@ -83,7 +83,8 @@ class Prior:
 
     def log_density(self, params: Mapping[str, Any]) -> Array:
         """Return the log-density of all but Jeffreys' prior, with respect to the natural scale."""
-        total, conditions = jnp.zeros(()), []
+        total = jnp.zeros(())
+        conditions: list[Array] = []
         for name, d in self.distributions.items():
             total += jnp.sum(catalogue.log_density(d, params[name]))
             if not self.params[name].is_interval and _base_constraint(d, self.params[name]).is_interval:

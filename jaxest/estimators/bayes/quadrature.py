@@ -43,21 +43,19 @@ class Gridded(Belief):
     def _tabulated(self, rows: np.ndarray, name: str, entry: int) -> Iterator[Term]:
         param, coordinate = self.target.space.params[name], self.target.space.slices[name].start + entry
         low, high = (np.broadcast_to(end, param.shape).flat[entry] for end in param.ends)
-        is_falling = np.isinf(low) and np.isfinite(high)
+        scalar = Param.between(low, high)
         for sheet in self.integrals[coordinate].sheets:
             for places in chunks(np.flatnonzero(np.isin(rows, sheet.rows)), 4 * sheet.masses.shape[1]):
                 masses = sheet.masses[np.searchsorted(sheet.rows, rows[places])]
-                last = masses.shape[1] - 1
-                natural = functools.partial(self._natural, rows[places], coordinate, Param.between(low, high), last)
-                if is_falling:
-                    masses, natural = masses[:, ::-1], lambda t, rising=natural, last=last: rising(last - t)  # type: ignore
+                natural = functools.partial(self._natural, rows[places], coordinate, scalar, masses.shape[1] - 1)
+                masses = masses[:, ::-1] if _falls(scalar) else masses
                 yield Term(places, name, entry, Smooth(masses, natural))
 
     def _natural(
         self, rows: np.ndarray, coordinate: int, param: Param, last: int, positions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         frame: Frame = self.integrals[coordinate].frame.at(rows)
-        whitened, stretch = frame.along(0, positions / last)
+        whitened, stretch = frame.along(0, 1 - positions / last if _falls(param) else positions / last)
         free = frame.centre[:, coordinate, None] + frame.root[:, coordinate, :1] * whitened
         theta, squeeze = self.landscape.box.at((rows, coordinate, None)).to_theta(free)
         values = Space({"term": param}).natural(theta.reshape(-1, 1))["term"].reshape(theta.shape)
@@ -98,3 +96,8 @@ class Quadrature(Gridded):
             group = np.flatnonzero(counts == count)
             for places, free, weights in grids.lattice(self.landscape, first.frame, rows[group], count):
                 yield Points(group[places], self.landscape.natural(free, rows[group[places]]), weights)
+
+
+def _falls(param: Param) -> bool:
+    """Whether a scalar parameter decreases with its coordinate, as one with only an upper end does."""
+    return bool(np.isinf(param.ends[0]) and np.isfinite(param.ends[1]))

@@ -74,6 +74,7 @@ def test_gamma_poisson_in_a_ragged_batch_with_an_invalid_dataset():
     assert np.isnan(post.params["rate"][2])
     assert np.isnan(post.interval()["rate"].low[2])
     assert np.isnan(post.draws["rate"][2]).all()
+    assert np.isfinite(post[:3].predictive(seed=0)).sum(axis=-1)[:, 0, 0].tolist() == [2, 5, 0]
     shape, rate = 0.5 + np.array([0, 14, 3600]), 2.0 + np.array([2, 5, 30])
     check_against(post[[0, 1, 3]], "rate", stats.gamma(shape, scale=1 / rate))
     evidence = special.gammaln(shape) - shape * np.log(rate) + 0.5 * np.log(2) - special.gammaln(0.5)
