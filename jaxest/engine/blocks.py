@@ -34,7 +34,7 @@ FAST_SUMS = {
     "xla_cpu_fast_math_honor_functions": True,
     "xla_cpu_prefer_vector_width": 512,
 }
-_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion"}
 
 Kernel = Callable[[Block, Any], Any]
 _spare_memory: list[np.ndarray] = []

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxest.distributions import catalogue
 from jaxest.engine.objective import Objective, Prepared
-from jaxest.engine.staging.calculus import variables_of
+from jaxest.engine.staging.calculus import coordinates_of, variables_of
 from jaxest.engine.staging.emission import Emitter
 from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
@@ -82,9 +82,8 @@ class FamilyStart:
             self._direct = {link.setting[2]: target for link, target in linear}
         else:
             misfit = g.add(*(g.scale(-0.5, g.power(g.subtract(target, link), 2)) for link, target in linear))
-            self._regression = Staged(objective.calculus, Expression(misfit, g.zero, []), self.size)
-        for x in variables_of(link for link, _ in linear):
-            self.covers[list(x.setting[2:] if x.op == "leaf" else x.setting)] = True
+            self._regression = Staged(objective.calculus, Expression(misfit, g.zero, []), self.size, is_rough=True)
+        self.covers = coordinates_of((link for link, _ in linear), self.size)
         # A t or a Cauchy sample has one maximum once its scale is free too (Copas 1975; Kent and Tyler 1991).
         is_scale_free = isinstance(model, FamilyModel) and "scale" in space.params
         self.is_unimodal = len(linear) == len(moving) > 0 and (facts["is_log_concave"] or is_scale_free)
@@ -92,14 +91,14 @@ class FamilyStart:
     @property
     def roots(self) -> list[Node]:
         """The nodes for `Objective.prepare` to compute along with its own."""
-        return self._regression.roots() if self._regression else list(self._direct.values())
+        return self._regression.roots(with_value=False) if self._regression else list(self._direct.values())
 
     def __call__(self, prepared: Prepared) -> Array:
         """Return θ, (p, B), with zeros where it is not determined."""
         origin = jnp.zeros((self.size, prepared.block.size))
         emit = Emitter(prepared.block, prepared.values, origin)
         if self._regression:
-            misfit = self._regression.local(emit, order=2)
+            misfit = self._regression.local(emit, order=2, with_value=False)
             return solve_positive(misfit.information, misfit.score).solution
         return (
             jnp.stack(emit.per_dataset([self._direct.get(k, self._zero) for k in range(self.size)]))

@@ -13,6 +13,7 @@ from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
 from jaxest.engine.staging import relaxing
+from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
 from jaxest.engine.validity import impossible_rows
 from jaxest.engine.verdict import Maximum
@@ -193,7 +194,8 @@ def _eased(problem: Problem, index: np.ndarray, start: np.ndarray) -> np.ndarray
     ):
         return start
     easier = problem.with_objective(lambda objective: objective.rewritten(relaxing.linearised), {})
-    return easier.solve(problem.solve(start, index, steps=1).theta, index, **_CAUTIOUS).theta
+    in_residuals = coordinates_of(relaxing.residuals(staged.expression), problem.space.size)
+    return easier.solve(problem.solve(start, index, steps=1).theta, index, in_residuals, **_CAUTIOUS).theta
 
 
 def _retried(

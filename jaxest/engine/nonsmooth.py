@@ -7,7 +7,7 @@ from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
 from jaxest.engine.staging import relaxing
-from jaxest.engine.staging.calculus import variables_of
+from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
 
@@ -102,10 +102,9 @@ def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: n
     """At a kink the Hessian misses the curvature that the jump in slope stands for; the scores' products have it."""
     if not rows.size:
         return
-    objective, is_kinked = problem.objective, np.zeros(problem.space.size, bool)
+    objective = problem.objective
     assert objective.staged is not None
-    for x in variables_of(relaxing.kinks(objective.graph, objective.staged.expression).values()):
-        is_kinked[list(x.setting[2:] if x.op == "leaf" else x.setting)] = True
+    is_kinked = coordinates_of(relaxing.kinks(objective.graph, objective.staged.expression).values(), objective.size)
     theta = outcome.anchor[rows]
     products = problem.score_products(theta, index)
     if np.count_nonzero(is_kinked) == 1:

@@ -265,11 +265,7 @@ class Problem:
         if _AXES in given:
             theta = given[_ORIGIN] + given[_AXES] @ theta
         estimated = self.space.constrain(theta)
-        held = lambda name, param: given[name].astype(int) if param.is_integer else given[name]
-        params = {
-            name: estimated[name] if name in estimated else held(name, param)
-            for name, param in self.model.params.items()
-        }
+        params = self.model.typed({name: (given | estimated)[name] for name in self.model.params})
         extra = {name[1:]: value for name, value in given.items() if name.startswith("#")}
         once = sum((jnp.sum(term(theta, params, extra)) for term in self.terms), jnp.zeros(()))
         rows = self.rows or functools.partial(row_loglik, self.model)

@@ -91,6 +91,7 @@ class Fit(LikelihoodResult):
         method: str = "nonparametric",
         censoring: Scheme | None = None,
         seed: int | None = None,
+        client: Any = None,
     ) -> Bootstrap:
         """Refit resampled or simulated datasets, starting from the estimate. Refits without a maximum are counted.
 
@@ -103,8 +104,10 @@ class Fit(LikelihoodResult):
         censoring : optional
             A scheme from ``jx.censoring``, which the parametric bootstrap of censored data needs.
         seed : int, optional
+        client : dask.distributed.Client, optional
+            Share the refits among a cluster's workers, each of which gets the fit and its data once.
         """
-        return refits.bootstrap_fit(self, resamples, method, censoring, seed)
+        return refits.bootstrap_fit(self, resamples, method, censoring, seed, client)
 
     def history(self) -> dict[str, np.ndarray]:
         """Return the iterates of the climb that found the maximum, and their log-likelihood under ``"loglik"``.

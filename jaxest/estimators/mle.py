@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxest.engine.maximum import find_maximum
+from jaxest.engine.parts import solved_on
 from jaxest.engine.problem import Problem
 from jaxest.engine.starts import given_start
 from jaxest.engine.status import Status
@@ -31,6 +32,7 @@ def fit(
     restarts: int | None = None,
     reparameterize: bool = True,
     covariance: str = "observed",
+    client: Any = None,
 ) -> Fit | EquationResult:
     """Estimate a model's parameters by maximum likelihood, separately for each dataset.
 
@@ -55,6 +57,8 @@ def fit(
     covariance : {"observed", "expected", "sandwich"}
         The inverse of the observed or the expected information, or Huber and White's estimate, which survives a wrong
         model.
+    client : dask.distributed.Client, optional
+        Share the datasets among a cluster's workers. The answers are those of a local run.
 
     Returns
     -------
@@ -84,8 +88,9 @@ def fit(
         )
     first = given_start(problem, start)
     if method == "firth":
-        return bias.firth(problem, first, restarts)
-    maximum = (scoring.by_scoring if method == "scoring" else find_maximum)(problem, first, restarts)
+        return bias.firth(problem, first, restarts, client)
+    maximise = scoring.by_scoring if method == "scoring" else find_maximum
+    maximum = Maximum(**solved_on(client, lambda *arguments: vars(maximise(*arguments)), problem, first, restarts))
     if not problem.datasets.batch_shape and maximum.status[0] == Status.INVALID_DATA:
         raise ValueError(explain_invalid(problem, 0))
     if problem.integers:

@@ -1,7 +1,7 @@
 """Turn whatever was given as a model and as data into a `Model` and `Datasets` that fit each other."""
 
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,10 @@ from jaxest.model.param import Param
 MAX_CATEGORIES = 1_000
 
 _event_ndim = lru_cache(maxsize=256)(catalogue.event_ndim)
+
+
+def _build(family: Any, /, **values: Any) -> Any:
+    return catalogue.build(family, values)
 
 
 class FamilyModel(Model):
@@ -29,7 +33,7 @@ class FamilyModel(Model):
                 "uses it, as in jx.Model(lambda X, beta: dist.Poisson(jnp.exp(X @ beta)), ...), or leave it out."
             )
         params = {name: Param(constraints[name], shapes[name]) for name in constraints if name not in known}
-        super().__init__(lambda **values: catalogue.build(family, values), params, event_shape=event_shape)
+        super().__init__(partial(_build, family), params, event_shape=event_shape)
         self.name = family.__name__
         self._is_numpyros = family.__module__.startswith(("numpyro.", "jaxest."))
 

@@ -141,9 +141,14 @@ class Model:
         """Whether the model is a plain log-density rather than a distribution."""
         return "y" in self.fn.names
 
+    def typed(self, values: Values) -> dict[str, Any]:
+        """Return the values with the integer parameters, which travel as floats, as integers that can index."""
+        is_integer = lambda name: name in self.params and self.params[name].is_integer
+        return {name: jnp.asarray(value, int) if is_integer(name) else value for name, value in values.items()}
+
     def distribution(self, values: Values) -> Distribution:
         """Return the NumPyro distribution of one observation; the model must not be bare."""
-        d = self.fn(values)
+        d = self.fn(self.typed(values))
         if not isinstance(d, Distribution):
             raise TypeError(
                 f"The model's function returned {type(d).__name__}, not a NumPyro distribution. "

@@ -71,16 +71,27 @@ def log1p(x: Array) -> Array:
     return _log(lax.add(x, 1.0), x)
 
 
-def _log(x: Array, exact_excess: Array | None) -> Array:
+def split_for_log(x: Array) -> tuple[Array, Array]:
+    """Return m between √½ and √2, and k, with log x = log m + k log 2. Where log x is not finite, k is NaN."""
+    mantissa, k = _split(x)
+    return mantissa, _where(lax.le(x, 0.0), math.nan, lax.add(k, lax.mul(x, 0.0)))
+
+
+def _split(x: Array) -> tuple[Array, Array]:
     bits = lax.bitcast_convert_type(x, np.int64)
     # The bias keeps the shifted bits positive: few processors shift signed 64-bit vectors, or convert them.
     biased = lax.shift_right_logical(lax.add(bits, (_EXPONENT_BIAS << 52) - _SQRT_HALF_BITS), _MANTISSA_BITS)
     mantissa = lax.sub(lax.add(bits, np.int64(_EXPONENT_BIAS << 52)), lax.shift_left(biased, _MANTISSA_BITS))
     k = lax.convert_element_type(lax.sub(lax.convert_element_type(biased, np.int32), np.int32(_EXPONENT_BIAS)), float)
-    excess = lax.sub(lax.bitcast_convert_type(mantissa, np.float64), 1.0)  # Between √½ - 1 and √2 - 1.
+    return lax.bitcast_convert_type(mantissa, np.float64), k
+
+
+def _log(x: Array, exact_excess: Array | None) -> Array:
+    mantissa, k = _split(x)
+    excess = lax.sub(mantissa, 1.0)
     if exact_excess is not None:
         excess = lax.select(lax.eq(k, 0.0), exact_excess, excess)
     s = lax.div(excess, lax.add(excess, 2.0))
     value = lax.add(lax.mul(s, _polynomial(lax.mul(s, s), (2.0, *_LOG_SERIES))), lax.mul(k, math.log(2)))
-    outside = _where(lax.eq(x, 0.0), -math.inf, _where(lax.lt(x, 0.0), math.nan, x))
-    return lax.select(lax.bitwise_and(lax.gt(x, 0.0), lax.lt(x, math.inf)), value, outside)
+    value = lax.select(lax.lt(x, math.inf), value, x)
+    return _where(lax.eq(x, 0.0), -math.inf, _where(lax.lt(x, 0.0), math.nan, value))

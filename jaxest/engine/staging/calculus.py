@@ -27,6 +27,14 @@ def variables_of(roots: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node.op in ("leaf", "predictor") and node.varies & PARAMETER]
 
 
+def coordinates_of(roots: Iterable[Node], size: int) -> np.ndarray:
+    """Return which of the ``size`` entries of θ the ``roots`` vary with."""
+    is_used = np.zeros(size, bool)
+    for variable in variables_of(roots):
+        is_used[list(variable.setting[2:] if variable.op == "leaf" else variable.setting)] = True
+    return is_used
+
+
 class Calculus:
     """Differentiates the nodes of one graph, and remembers what it has found."""
 

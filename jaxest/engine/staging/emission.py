@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -44,7 +45,8 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "log1p": _fast_in_rows(lax.log1p, elementary.log1p),
 }
 _WRAPPERS = ("custom", "log_gamma", "frozen", "linearised")  # Their value is their first argument.
-_CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not", "and", "or")
+_CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not")
+_LONGEST_PRODUCT = 2_048  # Mantissas lie within √2 of 1, so this many can neither overflow nor underflow.
 
 
 def computed_from(node: Node) -> Sequence[Node]:
@@ -88,12 +90,15 @@ class Emitter:
     def __init__(self, rows: Block, known: Mapping[int, Array] | None = None, theta: Array | None = None) -> None:
         self.block, self.theta = rows, theta
         self.values: dict[int, Any] = dict(known or {})
-        self._shared_work: dict[tuple[str, Node], Array] = {}
+        self._shared_work: dict[tuple[str, Any], Array] = {}
+        self._needed_per_row = set(self.values)
 
     def __call__(self, roots: Sequence[Node]) -> list[Any]:
         """Return the value of each root."""
         nodes = in_order(roots, lambda node: () if node.number in self.values else computed_from(node))
         nodes = [node for node in nodes if node.number not in self.values]
+        self._needed_per_row.update(x.number for node in nodes if node.op != "sum" for x in computed_from(node))
+        self._needed_per_row.update(root.number for root in roots)
         # Sums that do not wait for each other make one pass over the rows, and come after all else in their round.
         rounds: dict[Node, int] = {}
         for node in nodes:
@@ -113,24 +118,55 @@ class Emitter:
         """Return values that no row affects, each as (B,)."""
         return [_broadcast(value, (self.block.size, 1)).reshape(-1) for value in self(roots)]
 
-    def weighted(self, value: Any, mask: Any = True) -> Array:
-        """Return a row value times its weight as (B, L), with zeros on padding and where ``mask`` fails."""
-        counts, weights = self.block.counted(), self.block.frequencies
-        counts = counts if mask is True else lax.bitwise_and(counts, mask)
-        value = value if weights is None else lax.mul(value, weights)
-        return lax.select(counts, _broadcast(value, counts.shape), lax.full(counts.shape, 0.0))
+    def weighted(self, value: Any, mask: Any) -> Array:
+        """Return a row value times its weight as (B, L), with zeros where ``mask`` fails."""
+        weights = self.block.frequencies
+        return self._on_rows(value if weights is None else lax.mul(value, weights), mask, otherwise=0.0)
+
+    def _on_rows(self, value: Any, mask: Any, otherwise: float) -> Array:
+        return lax.select(mask, _broadcast(value, mask.shape), lax.full(mask.shape, otherwise))
 
     def _sum_together(self, sums: list[Node]) -> None:
         if self.block.frequencies is None:
-            for node in [node for node in sums if node.args[0].equals(1) and node.args[1].is_constant]:
+            for node in [node for node in sums if node.args[0].equals(1) and node.args[1].op == "counted"]:
                 self.values[node.number] = self.block.lengths[:, None]
                 sums.remove(node)
         if sums:
-            rows = [self.weighted(*(self.values[x.number] for x in node.args)) for node in sums]
-            totals = lax.reduce(rows, [0.0] * len(rows), lambda a, b: list(map(lax.add, a, b)), (1,))
-            self.values.update(
-                (node.number, lax.expand_dims(total, (1,))) for node, total in zip(sums, totals, strict=True)
-            )
+            self._reduce(sums)
+
+    def _reduce(self, sums: list[Node]) -> None:
+        """Make one pass over the rows. A sum of logarithms is the logarithm of a product, with its exponent apart."""
+        is_log = lambda x: x.op == "log" and x.varies & ROW and x.number not in self._needed_per_row
+        can_multiply = self.block.frequencies is None and self.block.length <= _LONGEST_PRODUCT
+        logs = [node for node in sums if can_multiply and is_log(node.args[0])]
+        added, multiplied = [self._summand(node) for node in sums if node not in logs], []
+        for node in logs:
+            x, mask = self.values[node.args[0].args[0].number], self.values[node.args[1].number]
+            mantissa, exponent = elementary.split_for_log(self._on_rows(x, mask, otherwise=1.0))
+            added.append(exponent)
+            multiplied.append(mantissa)
+        combine = [lax.add] * len(added) + [lax.mul] * len(logs)
+        reducer = lambda a, b: [operation(x, y) for operation, x, y in zip(combine, a, b, strict=True)]
+        totals = lax.reduce(added + multiplied, [0.0] * len(added) + [1.0] * len(logs), reducer, (1,))
+        for k, product in enumerate(totals[len(added) :], len(added) - len(logs)):
+            totals[k] = lax.add(lax.mul(totals[k], math.log(2)), lax.log(product))
+        for node, total in zip([node for node in sums if node not in logs] + logs, totals, strict=False):
+            self.values[node.number] = lax.expand_dims(total, (1,))
+
+    def _summand(self, node: Node) -> Array:
+        expression, mask = node.args
+        size, powers = expression.factors
+        data = [x for x, n in powers.items() if x.op == "leaf" and x.varies & ROW and n > 0 for _ in range(n)]
+        rest = [(x, n) for x, n in powers.items() if x not in data]
+        if self.block.frequencies is not None or mask.op != "counted" or size != 1 or len(rest) > 1 or not data:
+            return self.weighted(self.values[expression.number], self.values[mask.number])
+        # Padding is as finite as the first row, so it is enough to zero what the entries of XᵀWX have in common.
+        common = lambda: lax.integer_pow(self.values[rest[0][0].number], rest[0][1]) if rest else 1.0
+        shared = lambda: self.weighted(common(), self.values[mask.number])
+        total = self._once("weighted", tuple(rest), shared)
+        for k, x in enumerate(data, 1):
+            total = self._once("weighted", (*rest, *data[:k]), functools.partial(lax.mul, total, self.values[x.number]))
+        return total
 
     def _evaluate(self, node: Node) -> Any:
         inputs = [self.values[argument.number] for argument in computed_from(node)]
@@ -139,6 +175,8 @@ class Emitter:
         match node.op:
             case "constant":
                 return node.setting
+            case "counted":
+                return self.block.counted()
             case "leaf":
                 return self._leaf(*node.setting)
             case "product":

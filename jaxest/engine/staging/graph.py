@@ -76,6 +76,7 @@ class Graph:
         self._nodes: dict[Hashable, Node] = {}
         self.zero, self.one = self.constant(0.0), self.constant(1.0)
         self.true, self.false = self.constant(True), self.constant(False)
+        self.counted = self.node("counted", (), varies=ROW | DATASET)  # Neither padding nor of weight 0.
 
     def node(
         self,
@@ -224,7 +225,7 @@ class Graph:
         if mask is self.false or expression is self.zero:
             return self.zero
         varies = (expression.varies | (mask or self.true).varies | DATASET) & ~ROW
-        return self.node("sum", (expression, mask or self.true), varies=varies)
+        return self.node("sum", (expression, self.logical_and(self.counted, mask or self.true)), varies=varies)
 
     def mean(self, expression: Node, mask: Node | None = None) -> Node:
         """Return the weighted average over rows; 0 where there are none."""

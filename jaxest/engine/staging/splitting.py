@@ -63,6 +63,7 @@ class Splitter:
     def __init__(self, graph: Graph, eagerly: bool) -> None:
         self.graph, self.eagerly = graph, eagerly
         self._known: dict[tuple[Node, Node], Terms] = {}
+        self._deviations: set[tuple[Node, Node]] = set()
 
     def terms(self, node: Node, within: Node | None = None) -> Terms:
         """Return the terms of ``node``, which will be used only on the rows that ``within`` picks."""
@@ -87,14 +88,13 @@ class Splitter:
         a, b = (
             self.terms(branch, g.logical_and(within, mask)) for branch, mask in zip(node.args[1:], masks, strict=True)
         )
-        common = {key: coefficient for key, coefficient in a.items() if b.get(key) is coefficient}
-        own = [
-            ((g.logical_and(mask, key[0]), key[1]), coefficient)
-            for terms, mask in zip((a, b), masks, strict=True)
-            for key, coefficient in terms.items()
-            if key not in common
-        ]
-        return self._merged(common.items(), own)
+        # A term that both branches have, such as a cumulative hazard, is summed once over the rows of both.
+        rows_of: dict[tuple[Node, Node], list[Node]] = {}
+        for terms, mask in zip((a, b), masks, strict=True):
+            for (own_mask, factor), coefficient in terms.items():
+                rows_of.setdefault((factor, coefficient), []).append(g.logical_and(mask, own_mask))
+        either = lambda parts: g.true if set(parts) == set(masks) else g.logical_or(*parts)
+        return self._merged(((either(parts), factor), coefficient) for (factor, coefficient), parts in rows_of.items())
 
     def _split_product(self, node: Node, within: Node) -> Terms:
         g, (size, powers) = self.graph, node.factors
@@ -105,7 +105,7 @@ class Splitter:
         mixed = {factor: n for factor, n in powers.items() if factor.is_mixed}
         outside: Terms = {(g.true, data): coefficient}
         whole: Terms = {(g.true, g.multiply(data, g.product(1.0, mixed))): coefficient}
-        centred = {factor: self._centred(factor, within) for factor in mixed}
+        centred = {factor: self._centred(factor, within, sum(mixed.values()) > 1) for factor in mixed}
         if all(centred[factor] and n > 0 for factor, n in mixed.items()):
             for factor, n in mixed.items():
                 for _ in range(n):
@@ -119,7 +119,7 @@ class Splitter:
         is_residual = all(map(is_statistic, inner)) and not coefficient.is_constant
         return self._times(outside, inner) if self.eagerly or (data is g.one and not is_residual) else whole
 
-    def _centred(self, node: Node, within: Node) -> Terms:
+    def _centred(self, node: Node, within: Node, is_multiplied: bool) -> Terms:
         """The terms of a·T + b as a·(T - mean T) + (a·mean T + b); none if the node has another form."""
         g, terms = self.graph, self.terms(node, within) if node.op == "add" else {}
         varying = [key for key in terms if key != (g.true, g.one)]
@@ -130,6 +130,9 @@ class Splitter:
         if len(varying) > 1:
             return {}
         (key,), constant = varying, terms.get((g.true, g.one), g.zero)
+        if not is_multiplied and (key[1], within) not in self._deviations:  # Alone, it is not worth a second pass.
+            return terms
+        self._deviations.add((key[1], within))
         centre = g.mean(key[1], within)
         deviation = g.node("deviation", (key[1], centre))
         return {(g.true, deviation): terms[key], (g.true, g.one): g.add(g.multiply(terms[key], centre), constant)}
@@ -169,7 +172,7 @@ def sums_over_rows(splitter: Splitter, expressions: Sequence[Node]) -> list[list
 
     def part(key: tuple[Node, Node], coefficient: Node) -> Node:
         total = g.sum(key[1], key[0])
-        if key == (g.true, g.one) or coefficient.is_constant:
+        if key == (g.true, g.one) or coefficient.is_constant or not is_statistic(key):
             return g.multiply(coefficient, total)
         # Rows that do not occur add nothing, even at an edge where their coefficient is infinite.
         return g.select(g.compare("eq", total, g.zero), g.zero, g.multiply(coefficient, total))

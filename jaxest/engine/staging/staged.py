@@ -15,7 +15,7 @@ from jaxest.engine.staging import functions
 from jaxest.engine.staging.calculus import Calculus, variables_of
 from jaxest.engine.staging.emission import Emitter
 from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node, in_order
-from jaxest.engine.staging.splitting import Wall, splitter_for, sums_over_rows, without_walls
+from jaxest.engine.staging.splitting import Splitter, Wall, splitter_for, sums_over_rows, without_walls
 
 # The information has the square of this many entries, and each is compiled on its own.
 _MOST_SCALARS = 16
@@ -38,12 +38,12 @@ class Staged:
     """The nodes of an objective and its derivatives.
 
     Derivatives are taken in scalar entries of θ and in long linear predictors. Those in a predictor stay row values
-    until `local` multiplies them by its design matrix.
+    until `local` multiplies them by its design matrix. ``is_rough`` gives up digits for less work per row.
     """
 
-    def __init__(self, calculus: Calculus, expression: Expression, size: int) -> None:
+    def __init__(self, calculus: Calculus, expression: Expression, size: int, is_rough: bool = False) -> None:
         g = calculus.graph
-        self.expression, self.size = expression, size
+        self.expression, self.size, self.counted = expression, size, g.counted
         variables = variables_of([expression.row, expression.once])
         self.scalars = {node.setting[2]: node for node in variables if node.op == "leaf"}
         self.predictors = [node for node in variables if node.op == "predictor"]
@@ -60,7 +60,8 @@ class Staged:
             }
 
         by_row, once = derivatives(expression.row), derivatives(expression.once)
-        parts = sums_over_rows(splitter_for(g, expression.row), list(by_row.values()))
+        splitter = Splitter(g, eagerly=True) if is_rough else splitter_for(g, expression.row)
+        parts = sums_over_rows(splitter, list(by_row.values()))
         self.totals = {key: g.add(*own, once[key]) for key, own in zip(by_row, parts, strict=True)}
         sizes = (functions.absolute(g, part) for part in (*parts[0], expression.once, g.sum(g.one)))
         self.noise = g.scale(2 * EPSILON, g.add(*sizes))
@@ -79,12 +80,13 @@ class Staged:
             for other in (*self.predictors[: k + 1], *self.scalars.values())
         }
 
-    def roots(self, order: int = 2) -> list[Node]:
+    def roots(self, order: int = 2, with_value: bool = True) -> list[Node]:
         """Return the nodes that `local` evaluates."""
-        by_row = [*self.slopes.values(), *(eta.args[0] for eta in self.predictors)] * (order > 0) + [
-            *self.curvatures.values()
-        ] * (order > 1)
-        return [self.noise, *(node for key, node in self.totals.items() if len(key) <= order), *by_row]
+        by_row = [*self.slopes.values(), *(x for eta in self.predictors for x in (eta.args[0], self.counted))] * (
+            order > 0
+        ) + [*self.curvatures.values()] * (order > 1)
+        totals = [node for key, node in self.totals.items() if (not with_value) <= len(key) <= order]
+        return [self.noise] * with_value + totals + by_row
 
     @property
     def is_collapsed(self) -> bool:
@@ -97,9 +99,9 @@ class Staged:
         second = [*(node for key, node in self.totals.items() if len(key) == 2), *self.curvatures.values()]
         return not any(node.varies & PARAMETER for node in second)
 
-    def local(self, emit: Emitter, order: int) -> Local:
+    def local(self, emit: Emitter, order: int, with_value: bool = True) -> Local:
         """Return the value and the derivatives up to ``order``; the others are None."""
-        emit(self.roots(order))
+        emit(self.roots(order, with_value))
         lanes, positions = emit.block.size, range(self.size)
 
         def stacked(keys: Sequence[tuple[int, ...]]) -> Array:
@@ -116,7 +118,7 @@ class Staged:
             if self.predictors:
                 score = jnp.zeros((self.size, lanes)).at[own].set(score)
             for eta, slope in self.slopes.items():
-                score = score.at[np.array(eta.setting)].add(_project(emit, eta, slope))
+                score = score.at[np.array(eta.setting)].add(_project(emit, eta, slope, self.counted))
         if order > 1:
             information = stacked([(max(i, j), min(i, j)) for i in own for j in own]).reshape(len(own), len(own), lanes)
             if self.predictors:
@@ -124,12 +126,16 @@ class Staged:
             for (eta, other), curvature in self.curvatures.items():
                 if not curvature.equals(0):
                     is_scalar = other.op == "leaf"
-                    part = _project(emit, eta, curvature)[:, None] if is_scalar else _gram(emit, eta, other, curvature)
+                    part = (
+                        _project(emit, eta, curvature, self.counted)[:, None]
+                        if is_scalar
+                        else _gram(emit, eta, other, curvature, self.counted)
+                    )
                     rows, columns = eta.setting, other.setting[2:] if is_scalar else other.setting
                     information = information.at[np.ix_(rows, columns)].add(part)
                     if other is not eta:
                         information = information.at[np.ix_(columns, rows)].add(part.swapaxes(0, 1))
-        value, noise = emit.per_dataset([self.totals[()], self.noise])
+        value, noise = emit.per_dataset([self.totals[()], self.noise]) if with_value else (None, None)
         return Local(value, score, information, noise)
 
 
@@ -147,15 +153,15 @@ def _design(emit: Emitter, predictor: Node) -> Any:
     return design if emit.block.frequencies is None else jnp.where(emit.block.counted()[..., None], design, 0.0)
 
 
-def _project(emit: Emitter, predictor: Node, row: Node) -> Array:
+def _project(emit: Emitter, predictor: Node, row: Node, counted: Node) -> Array:
     """Xᵀv, as (q, B)."""
-    design, values = _design(emit, predictor), emit.weighted(emit([row])[0])
+    design, values = _design(emit, predictor), emit.weighted(*emit([row, counted]))
     return (values @ design[0] if len(design) == 1 else jnp.einsum("bl,blq->bq", values, design)).T
 
 
-def _gram(emit: Emitter, left: Node, right: Node, row: Node) -> Array:
+def _gram(emit: Emitter, left: Node, right: Node, row: Node, counted: Node) -> Array:
     """XᵀWZ, as (q, r, B)."""
-    scaled = _design(emit, left) * emit.weighted(emit([row])[0])[..., None]
+    scaled = _design(emit, left) * emit.weighted(*emit([row, counted]))[..., None]
     design = _design(emit, right)
     return (
         jnp.einsum("blq,lr->qrb", scaled, design[0]) if len(design) == 1 else jnp.einsum("blq,blr->qrb", scaled, design)
