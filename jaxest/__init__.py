@@ -4,6 +4,7 @@ import jax
 
 jax.config.update("jax_enable_x64", True)
 
+from jaxest import plot
 from jaxest.engine.status import EstimationWarning, Status
 from jaxest.estimators.bayes.posterior import posterior, prior
 from jaxest.estimators.bootstrap import bootstrap
@@ -46,6 +47,7 @@ __all__ = [
     "intervals",
     "jackknife",
     "moments",
+    "plot",
     "pool",
     "pooled_sd",
     "posterior",

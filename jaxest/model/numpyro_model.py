@@ -87,6 +87,14 @@ class NumPyroModel(Model):
         """Return the log-density of each observation of the response."""
         return _log_density(self._sites(values)[self.response_site])
 
+    def independent_prior(self, name: str) -> dist.Distribution | None:
+        """Return the prior of a site in the example call, unless it depends on other sites or on the response."""
+        density = lambda **values: _log_density(self._sites(values)[name])
+        if eval_provenance(density, **self._example_inputs()) - {name}:
+            return None
+        d = self._sites(self._example_inputs())[name]["fn"]
+        return None if is_improper(d) else _unwrapped(d)
+
     def _terms(self, y: Any, **values: Any) -> Array:
         """The terms of the log-density: one for each observation of each observed site, and one for each prior."""
         if self.random_effects and not self.is_for_posterior:

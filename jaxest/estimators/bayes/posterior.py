@@ -10,6 +10,7 @@ from jaxest.engine.resampling import streams_for
 from jaxest.engine.status import Status
 from jaxest.estimators.bayes.belief import Belief
 from jaxest.estimators.bayes.enumeration import Enumeration
+from jaxest.estimators.bayes.joined import Joined
 from jaxest.estimators.bayes.laplace import Laplace
 from jaxest.estimators.bayes.nuts import Chains
 from jaxest.estimators.bayes.posterior_result import Posterior
@@ -35,6 +36,7 @@ def posterior(
     warmup: int | None = None,
     fixed: Mapping[str, Any] | None = None,
     seed: int | None = None,
+    client: Any = None,
 ) -> Posterior:
     """Compute the posterior of a model's parameters, for one dataset or each of a batch.
 
@@ -58,6 +60,8 @@ def posterior(
     seed : int, optional
         Each dataset has its own stream, so its draws depend neither on the number of cores nor, beyond rounding,
         on the rest of the batch.
+    client : dask.distributed.Client, optional
+        Share the datasets among a cluster's workers. The answers are those of a local run.
 
     Returns
     -------
@@ -82,7 +86,7 @@ def posterior(
         check_count("warmup", warmup, least=20)
     target = Target.of(model, data, prior, fixed)
     datasets = target.problem.datasets
-    belief = _compute(target, method, (chains, draws, streams_for(seed, datasets.count)), warmup)
+    belief = _compute(target, method, (chains, draws, streams_for(seed, datasets.count)), warmup, client)
     if not datasets.batch_shape and belief.known.status[0] == Status.INVALID_DATA:
         raise ValueError(belief.known.reasons[0])
     result = Posterior.of(
@@ -117,10 +121,17 @@ def prior(distributions: Mapping[str, Any], *, seed: int | None = None) -> Poste
         for name, d in distributions.items()
     }
     method = "quadrature" if sum(param.size for param in params.values()) <= _MOST_FOR_QUADRATURE else "nuts"
-    return posterior(Model(lambda y, **_: 0.0 * y, params), np.zeros(1), prior=distributions, method=method, seed=seed)
+    return posterior(Model(no_data, params), np.zeros(1), prior=distributions, method=method, seed=seed)
 
 
-def _compute(target: Target, method: str, sampling: tuple[int, int, np.ndarray], warmup: int | None) -> Belief:
+def no_data(y: Any, **_: Any) -> Any:
+    """Return the log-likelihood under which a posterior is its prior."""
+    return 0.0 * y
+
+
+def _compute(
+    target: Target, method: str, sampling: tuple[int, int, np.ndarray], warmup: int | None, client: Any
+) -> Belief:
     discrete = target.prior.discrete
     if discrete and target.prior.is_jeffreys:
         raise ValueError(f"{discrete[0]} takes whole numbers, so it has no Jeffreys prior. Hold it with fixed=.")
@@ -130,15 +141,15 @@ def _compute(target: Target, method: str, sampling: tuple[int, int, np.ndarray],
             "or hold it with fixed=."
         )
     if method == "nuts":
-        return Chains(target, *sampling, warmup)
-    if method == "laplace":
-        return Laplace(target, *sampling)
-    if (size := target.space.size + sum(target.unknowns[name].size for name in discrete)) > _MOST_FOR_QUADRATURE:
+        return Chains(target, *sampling, warmup, client)
+    size = target.space.size + sum(target.unknowns[name].size for name in discrete)
+    if method == "quadrature" and size > _MOST_FOR_QUADRATURE:
         raise ValueError(
             f"method='quadrature' integrates over at most {_MOST_FOR_QUADRATURE} terms, and the model has {size}. "
             "Use method='nuts' or 'laplace', or hold some with fixed=."
         )
-    return (Enumeration if discrete else Quadrature)(target, *sampling)
+    kind = Laplace if method == "laplace" else Enumeration if discrete else Quadrature
+    return kind(target, *sampling) if client is None else Joined(kind, target, *sampling, client)
 
 
 def _warn_of_suspects(result: Posterior) -> None:
