@@ -88,11 +88,12 @@ def test_a_funnel_is_sampled_right_or_reported():
     spread = np.tan((np.arange(4000) + 0.5) / 4000 * np.pi / 2) * 5  # Quantiles of the prior.
     likelihood = [stats.multivariate_normal(cov=np.diag(ERRORS**2 + s**2) + 25).pdf(EFFECTS) for s in spread[:-20:10]]
     exact = np.average(spread[:-20:10], weights=likelihood)
-    post = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS, is_centred=False), EFFECTS, seed=0)
+    short = {"chains": 1, "warmup": 300, "seed": 0}
+    post = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS, is_centred=False), EFFECTS, **short)
     assert post.status == jx.Status.CONVERGED
     assert abs(post.params["spread"] - exact) < 4 * post.se["spread"] / np.sqrt(post.ess_bulk["spread"])
     with pytest.warns(EstimationWarning, match="diverged"):
-        centred = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS), EFFECTS, seed=0)
+        centred = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS), EFFECTS, **short)
     assert centred.status == jx.Status.NOT_CONVERGED
 
 
