@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from jaxest.engine.block import Block
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.newton import Controls, Local, Solution, maximise
 from jaxest.engine.objective import Objective
+from jaxest.engine.parts import solved_on
 from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
 from jaxest.engine.validity import explain_invalid
@@ -59,9 +60,16 @@ def _explain_cox_snell(fit: Fit, status: np.ndarray, index: int) -> str:
     return "The maximum-likelihood estimate, less its bias of order 1/n."
 
 
-def firth(problem: Problem, start: np.ndarray | None, restarts: int | None) -> EquationResult:
+def firth(problem: Problem, start: np.ndarray | None, restarts: int | None, client: Any) -> EquationResult:
     """Return the roots of Firth's adjusted score, starting from the maximum where there is one."""
     cumulants.refuse_unsuitable(problem, "method='firth'")
+    theta, covariance, status = solved_on(client, _roots, problem, start, restarts)
+    estimates, covariance = problem.space.natural(theta), problem.space.natural_covariance(theta, covariance)
+    explain = functools.partial(_explain_firth, problem, status)
+    return EquationResult.of(problem, estimates, covariance, status, explain, f"Firth fit of {problem.model.name}")
+
+
+def _roots(problem: Problem, start: np.ndarray | None, restarts: int | None) -> tuple[np.ndarray, ...]:
     plain = completed_start(problem, start)
     near, status = _near_maximum(problem, plain, start, restarts)
     valid = np.flatnonzero(status != Status.INVALID_DATA)
@@ -81,9 +89,7 @@ def firth(problem: Problem, start: np.ndarray | None, restarts: int | None) -> E
                 solved, index = index[is_root], index[~is_root]
                 theta[solved], covariance[solved] = found.theta[is_root], found.covariance[is_root]
                 status[solved] = Status.CONVERGED
-    estimates, covariance = problem.space.natural(theta), problem.space.natural_covariance(theta, covariance)
-    explain = functools.partial(_explain_firth, problem, status)
-    return EquationResult.of(problem, estimates, covariance, status, explain, f"Firth fit of {problem.model.name}")
+    return theta, covariance, status
 
 
 def _near_maximum(

@@ -23,6 +23,7 @@ def bootstrap(
     paired: bool | None = None,
     event_ndim: int = 0,
     se: Callable[..., Any] | None = None,
+    client: Any = None,
 ) -> Bootstrap:
     """Resample the data with replacement to learn a statistic's standard error, bias and intervals.
 
@@ -46,6 +47,8 @@ def bootstrap(
         The number of trailing axes that make up one observation: 1 resamples the rows of a matrix.
     se : callable, optional
         Like ``statistic``, but returns its standard error. The studentized interval needs it.
+    client : dask.distributed.Client, optional
+        Share the resamples among a cluster's workers. The answers are those of a local run.
 
     Returns
     -------
@@ -66,10 +69,10 @@ def bootstrap(
         raise ValueError(f"resamples={resamples!r} must be a whole number, 2 or more, such as 9_999.")
     samples = read_samples(data, paired, event_ndim)
     streams = streams_for(seed, samples.sources[0].count)
-    resampler = Resampler(statistic, samples)
+    resampler = Resampler(statistic, samples, client)
     fields: dict[str, Any] = {}
     if se is not None:
-        errors = Resampler(se, samples)
+        errors = Resampler(se, samples, client)
         if errors.statistic.shapes != resampler.statistic.shapes:
             raise ValueError(
                 f"se returns {errors.statistic.shapes} and statistic returns {resampler.statistic.shapes}; "

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
-from jaxest.engine.threads import run_all
+from jaxest.engine.threads import run_each
 from jaxest.engine.verdict import Maximum
 from jaxest.estimators.bootstrap_result import Bootstrap
 from jaxest.estimators.natural import natural_covariance, natural_estimates
@@ -43,7 +43,7 @@ class Maker(NamedTuple):
 
 
 def bootstrap_fit(
-    fit: LikelihoodResult, resamples: int, method: str, censoring: Scheme | None, seed: int | None
+    fit: LikelihoodResult, resamples: int, method: str, censoring: Scheme | None, seed: int | None, client: Any
 ) -> Bootstrap:
     """Do the work of ``Fit.bootstrap``."""
     simulation.check_count("resamples", resamples, least=2)
@@ -60,7 +60,7 @@ def bootstrap_fit(
     else:
         maker, jackknife = _resampler(problem, index, censoring), functools.partial(_jackknife, fit, index)
     size = len(fit.terms)
-    rows = over_resamples(problem, index, resamples, maker, functools.partial(_estimate, fit), 2 * size, seed)
+    rows = over_resamples(problem, index, resamples, maker, functools.partial(_estimate, fit), 2 * size, seed, client)
     status, notes = maximum.status.reshape(fit.batch_shape), np.full(problem.datasets.count, "", object)
     for position in np.flatnonzero(maximum.status):
         advice = _AT_BOUNDARY if maximum.status[position] == Status.BOUNDARY else "There is no estimate to bootstrap."
@@ -95,7 +95,14 @@ class _Note:
 
 
 def over_resamples(
-    problem: Problem, index: np.ndarray, resamples: int, maker: Maker, analyse: Analysis, width: int, seed: int | None
+    problem: Problem,
+    index: np.ndarray,
+    resamples: int,
+    maker: Maker,
+    analyse: Analysis,
+    width: int,
+    seed: int | None,
+    client: Any = None,
 ) -> np.ndarray:
     """Analyse resamples of the datasets at ``index``, a block at a time: (count, resamples, width), NaN for others."""
     datasets, entropy = problem.datasets, simulation.seed_sequence(seed).entropy
@@ -103,12 +110,19 @@ def over_resamples(
     row_values = sum(math.prod(column.shape[1 + (datasets.offsets is None) :]) for column in datasets.columns.values())
     step = max(1, _TASK_VALUES // (maker.longest * row_values + width**2))
 
-    def work(start: int) -> None:
-        which, numbers = np.divmod(np.arange(start, min(start + step, len(index) * resamples)), resamples)
-        rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(start,)))
-        rows[index[which], numbers] = analyse(maker.make(index[which], numbers, rng), index[which])
+    starts = range(0, len(index) * resamples, step)
 
-    run_all(work, range(0, len(index) * resamples, step), "Refitting")
+    def locate(start: int) -> tuple[np.ndarray, np.ndarray]:
+        which, numbers = np.divmod(np.arange(start, min(start + step, starts.stop)), resamples)
+        return index[which], numbers
+
+    def work(start: int) -> np.ndarray:
+        sources, numbers = locate(start)
+        rng = np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(start,)))
+        return analyse(maker.make(sources, numbers, rng), sources)
+
+    for start, found in zip(starts, run_each(work, starts, "Refitting", client), strict=True):
+        rows[locate(start)] = found
     return rows
 
 

@@ -1,14 +1,18 @@
 """Run a user's statistic over the resamples of a batch, whatever the sizes of its datasets."""
 
-from collections.abc import Callable
+import functools
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxest.engine.replicates import replicate
+from jaxest.engine.cluster import piece_count
+from jaxest.engine.replicates import Errors, replicate
 from jaxest.engine.resampling import LeaveOut, Redraw, Scheme
 from jaxest.engine.statistic import Statistic
 from jaxest.engine.status import Status
+from jaxest.engine.threads import run_each
 from jaxest.estimators.resampled import LeftOut, Values
 from jaxest.model.samples import Group, Samples
 
@@ -16,13 +20,14 @@ from jaxest.model.samples import Group, Samples
 class Resampler:
     """A statistic and its data. Values are by name, start with the batch's axes, and are NaN for invalid datasets."""
 
-    def __init__(self, function: Callable[..., Any], samples: Samples):
+    def __init__(self, function: Callable[..., Any], samples: Samples, client: Any = None):
+        self._client = client
         self._samples, self._source = samples, samples.sources[0]
         self._faults = samples.faults()
         self._groups = list(samples.groups(without=self._faults))
         self._errors: dict[int, str] = {}
         datasets = (columns for group in self._groups for columns in zip(*group.columns, strict=True))
-        self.statistic = Statistic(function, samples.keywords, datasets, many_sizes=len(self._groups) > 1)
+        self.statistic = _PortableStatistic(function, samples.keywords, datasets, many_sizes=len(self._groups) > 1)
 
     def estimates(self) -> Values:
         """Return the statistic of the data themselves."""
@@ -75,7 +80,8 @@ class Resampler:
 
     def _fill(self, values: np.ndarray, group: Group, scheme: Scheme, streams: np.ndarray | None = None) -> None:
         own = np.zeros(len(group.positions), np.uint64) if streams is None else streams[group.positions]
-        found, errors = replicate(self.statistic, scheme, group.columns, self._samples.sample_of, own)
+        run = replicate if self._client is None else functools.partial(_replicate_on, self._client)
+        found, errors = run(self.statistic, scheme, group.columns, self._samples.sample_of, own)
         values[group.positions, : scheme.count] = found
         for member, error in errors.items():
             self._errors.setdefault(int(group.positions[member]), error)
@@ -91,3 +97,45 @@ class Resampler:
         """Break up the order of the rows, in which neighbours may be alike; paired columns get the same order."""
         shuffled = [column[:, np.random.default_rng(0).permutation(column.shape[1])] for column in group.columns]
         return Group(group.positions, shuffled)
+
+
+class _PortableStatistic(Statistic):
+    """What was learnt of the function goes with it to another process; its traces and its lock stay behind."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_traces": {}, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+def _replicate_on(
+    client: Any,
+    statistic: Statistic,
+    scheme: Scheme,
+    columns: Sequence[np.ndarray],
+    sample_of: tuple[int, ...],
+    streams: np.ndarray,
+) -> tuple[np.ndarray, Errors]:
+    """Like `replicate`, on a cluster. Few datasets share out their resamples: later ones lie further along a stream."""
+    count, pieces = len(streams), piece_count(client, sum(column.nbytes for column in columns))
+    datasets, resamples = -(-count // pieces), scheme.count
+    if isinstance(scheme, Redraw):
+        resamples = -(-scheme.count // max(1, piece_count(client) // count))
+    tasks = [(slice(i, i + datasets), k) for i in range(0, count, datasets) for k in range(0, scheme.count, resamples)]
+
+    def pack(task: tuple[slice, int]) -> tuple:
+        members, first = task
+        own_scheme, own_streams = scheme, streams[members]
+        if isinstance(scheme, Redraw):
+            own_scheme = Redraw(scheme.sizes, min(resamples, scheme.count - first))
+            own_streams = scheme.keys(own_streams, np.array([first]))
+        return own_scheme, [column[members] for column in columns], sample_of, own_streams
+
+    values, errors = np.empty((count, scheme.count, statistic.size)), Errors()
+    answers = run_each(lambda arguments: replicate(statistic, *arguments), tasks, "Resampling", client, pack)
+    for (members, first), (found, own_errors) in zip(tasks, answers, strict=True):
+        values[members, first : first + resamples] = found
+        for member, error in own_errors.items():
+            errors.setdefault(members.start + member, error)
+    return values, errors

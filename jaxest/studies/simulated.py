@@ -46,6 +46,7 @@ def study(
     censoring: Scheme | None = None,
     truncation: tuple[Any, Any] | None = None,
     generator: Callable[..., Any] | None = None,
+    client: Any = None,
 ) -> SimulatedStudy:
     """Simulate datasets over a grid of truths and sample sizes, and run every estimator on each.
 
@@ -82,6 +83,8 @@ def study(
     generator : callable, optional
         Makes the data in the model's place. It takes a NumPy ``rng`` and any true values and covariates by name, and
         either ``n``, to return one dataset, or ``size``, which is ``(datasets, n)``, to return a batch or its `Data`.
+    client : dask.distributed.Client, optional
+        Share the replications among a cluster's workers, which get seeds and no data. The answers are the same.
 
     Examples
     --------
@@ -108,10 +111,13 @@ def study(
     blocks = [_blocks(point, place, procedures, replications, entropy) for place, point in enumerate(points)]
     # One block of each point goes first: it shows a faulty estimator at once, and compiles for the rest.
     first, later = [own[0] for own in blocks], [block for own in blocks for block in own[1:]]
-    answers = itertools.chain(map(Block.run, first), run_each(Block.run, later, "Simulating"))
+    ordered, alone = first + later, len(first) if client is None else 0
+    run = lambda number: ordered[number].run()
+    spread = run_each(run, range(alone, len(ordered)), "Simulating", client)
+    answers = itertools.chain(map(run, range(alone)), spread)
     collectors = [{name: Collector(replications) for name in estimators} for _ in points]
     drawn: list[list[Values]] = [[] for _ in points]
-    for block, (block_truth, found) in zip(first + later, answers, strict=True):
+    for block, (block_truth, found) in zip(ordered, answers, strict=True):
         drawn[block.key[0]].append(block_truth)
         for name, part in found.items():
             collectors[block.key[0]][name].add(part)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxest.engine.threads import run_all
+from jaxest.engine.parts import run_on_parts
+from jaxest.engine.problem import Problem
 from jaxest.estimators.bayes import kernels
 from jaxest.estimators.bayes.belief import Belief, Points, Values, Verdicts, blank_draws, chunks
-from jaxest.estimators.bayes.chain import DIVERGED, MAX_TREE_DEPTH, Layout, Plan, Schedule
+from jaxest.estimators.bayes.chain import DIVERGED, MAX_TREE_DEPTH, Layout, Path, Plan, Schedule
 from jaxest.estimators.bayes.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics, diagnose, looks_doubtful
 from jaxest.estimators.bayes.landscape import survey
 from jaxest.estimators.bayes.target import Target
@@ -34,7 +36,9 @@ class Chains(Belief):
 
     method = "nuts"
 
-    def __init__(self, target: Target, chains: int, draws: int, streams: np.ndarray, warmup: int | None) -> None:
+    def __init__(
+        self, target: Target, chains: int, draws: int, streams: np.ndarray, warmup: int | None, client: Any = None
+    ) -> None:
         super().__init__(target, chains, draws, streams)
         self.values = blank_draws(target.count, self.draws_shape, self.shapes)
         self.diverging = np.zeros((target.count, chains, draws), bool)
@@ -44,12 +48,12 @@ class Chains(Belief):
         self.is_doubtful = np.zeros(target.count, bool)
         rows = np.flatnonzero(self.has_answer)
         is_gaussian = self.landscape.looks_gaussian()[rows]
-        self._sample_all(rows[is_gaussian], 0, _short_schedule(warmup, target.space.size))
+        self._sample_all(rows[is_gaussian], 0, _short_schedule(warmup, target.space.size), client)
         rows = rows[~is_gaussian | self.is_doubtful[rows] | self.diverging[rows].any(axis=(1, 2))]
         tries = []
         for attempt, acceptance in enumerate(_ACCEPTANCES, 1):
             windows = np.ceil(np.multiply(_LONG_WINDOWS, warmup or _LONG_WARMUP)).astype(int)
-            self._sample_all(rows, attempt, Schedule(windows, acceptance, MAX_TREE_DEPTH))
+            self._sample_all(rows, attempt, Schedule(windows, acceptance, MAX_TREE_DEPTH), client)
             tries.append(self.diverging.sum(axis=(1, 2)))
             rows = rows[tries[-1][rows] > 0]
         first, second, self.divergences = tries
@@ -110,7 +114,7 @@ class Chains(Belief):
         verdicts.reasons[verdicts.status == 0] = "The chains agree, mix well and did not diverge."
         return verdicts
 
-    def _sample_all(self, rows: np.ndarray, attempt: int, schedule: Schedule) -> None:
+    def _sample_all(self, rows: np.ndarray, attempt: int, schedule: Schedule, client: Any) -> None:
         chains, draws = self.draws_shape
         # Chains in step all wait for the longest trajectory, so on a CPU those that may be long take turns.
         is_worth_lanes = (
@@ -122,14 +126,21 @@ class Chains(Belief):
         has_walls, has_modes = self.landscape.box.has_walls, self.landscape.modes.counts > 1
         groups = [rows[flags[rows]] for flags in (~has_walls & ~has_modes, has_walls, has_modes)]
         tasks = [group[start : start + step] for group in groups for start in range(0, len(group), step)]
-        work = lambda part: self._sample(part, attempt, schedule, Layout(draws, bool(has_walls[part[0]]), depth), lanes)
-        run_all(work, tasks, "sampling")
 
-    def _sample(self, rows: np.ndarray, attempt: int, schedule: Schedule, layout: Layout, lanes: int) -> None:
+        def sample(density: Problem, inputs: tuple[Plan, Layout]) -> Path:
+            index = np.repeat(np.arange(density.datasets.count), chains)
+            return kernels.sample(density, inputs[0], schedule, inputs[1], index, lanes)
+
+        inputs_for = lambda part: (self._plan(part, attempt), Layout(draws, bool(has_walls[part[0]]), depth))
+        paths = run_on_parts(sample, self.target.density, tasks, inputs_for, "sampling", client) if tasks else ()
+        for part, path in zip(tasks, paths, strict=True):
+            self._keep(part, path)
+
+    def _plan(self, rows: np.ndarray, attempt: int) -> Plan:
         chains, landscape = self.draws_shape[0], self.landscape
         index = np.repeat(rows, chains)
         modes = landscape.modes.at((index, slice(None if landscape.modes.counts[rows[0]] > 1 else 1)))
-        plan = Plan(
+        return Plan(
             stream=self.streams[index],
             number=np.tile(np.arange(chains) + attempt * chains, len(rows)),
             box=landscape.box.at(index),
@@ -138,7 +149,9 @@ class Chains(Belief):
             inverse_roots=np.linalg.inv(modes.roots),
             log_masses=modes.log_masses,
         )
-        path = kernels.sample(self.target.density, plan, schedule, layout, index, lanes)
+
+    def _keep(self, rows: np.ndarray, path: Path) -> None:
+        chains, landscape = self.draws_shape[0], self.landscape
         theta, fault, self.steps[rows] = (part.reshape(len(rows), chains, *part.shape[1:]) for part in path)
         # Leaving the support merely ends a trajectory, where the survey has seen that the mass reaches a wall.
         self.diverging[rows] = np.where(landscape.has_loose_walls[rows, None, None], fault == DIVERGED, fault > 0)
