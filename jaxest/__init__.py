@@ -8,6 +8,7 @@ from jaxest import plot
 from jaxest.engine.status import EstimationWarning, Status
 from jaxest.estimators.bayes.posterior import posterior, prior
 from jaxest.estimators.bootstrap import bootstrap
+from jaxest.estimators.chunks import map_chunks
 from jaxest.estimators.comparison import compare
 from jaxest.estimators.gmm import gmm
 from jaxest.estimators.jackknife import jackknife
@@ -46,6 +47,7 @@ __all__ = [
     "information",
     "intervals",
     "jackknife",
+    "map_chunks",
     "moments",
     "plot",
     "pool",

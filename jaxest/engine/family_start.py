@@ -89,6 +89,11 @@ class FamilyStart:
         self.is_unimodal = len(linear) == len(moving) > 0 and (facts["is_log_concave"] or is_scale_free)
 
     @property
+    def is_costly(self) -> bool:
+        """Whether it takes a matrix product of its own, which is worth skipping when a start is given."""
+        return self._regression is not None and bool(self._regression.predictors)
+
+    @property
     def roots(self) -> list[Node]:
         """The nodes for `Objective.prepare` to compute along with its own."""
         return self._regression.roots(with_value=False) if self._regression else list(self._direct.values())

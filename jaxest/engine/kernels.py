@@ -21,7 +21,8 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array]
     impossible = [objective.staged.is_impossible] if objective.staged else []
     prepared = objective.prepare(block, [*(family.roots if family else ()), *impossible])
     if family:
-        start = jnp.where(jnp.isnan(start), family(prepared), start)
+        filled = lambda: jnp.where(jnp.isnan(start), family(prepared), start)
+        start = lax.cond(jnp.isnan(start).any(), filled, lambda: start) if family.is_costly else filled()
     controls = Controls(settings[0], free, np.array(is_curved, bool), *settings[1:], is_hurried=is_hurried > 0)
     solution = maximise(lambda theta: objective.local(theta, prepared), start, controls)
     is_invalid = block.lengths == 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ from jaxest.engine.validity import impossible_rows
 from jaxest.engine.verdict import Maximum
 
 _FAST_STEPS = 40
+_FEWEST_HURRIED = 512
+_LONG, _SAMPLED = 1 << 17, 1 << 15
 _CAUTIOUS = {"damping": 100.0, "steps": 3_000}
 _FIRST_STARTS, _FURTHER_STARTS = 4, 12
 _COORDINATES_AT_ONCE = 1 << 15
@@ -46,6 +49,8 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
                 index, _searched(problem, index, start[index], 1 if needs_one_climb else _FIRST_STARTS, restarts or 0)
             )
         return found
+    if family.is_unimodal and not is_given.any():
+        start = _from_a_sample(problem, start)
     solution = _fast_pass(problem, start, {} if family.is_unimodal else _CAUTIOUS)
     found = Maximum.of(solution, start, problem.given)
     for index in _slabs(problem, np.flatnonzero(found.status)):
@@ -92,10 +97,33 @@ def _unsolved(problem: Problem) -> Maximum:
     )  # type: ignore[call-arg]
 
 
+def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:
+    """Take the first steps for very long datasets on evenly spaced rows, at a small part of the cost."""
+    datasets, staged = problem.datasets, problem.objective.staged
+    if (
+        datasets.offsets is not None
+        or datasets.lengths[0] < _LONG
+        or problem.model.is_joint
+        or (staged and staged.is_collapsed)
+    ):
+        return start
+    rows = np.linspace(0, datasets.lengths[0] - 1, _SAMPLED).astype(int)
+    found = np.empty(start.shape)
+    for k in range(datasets.count):
+        columns = {name: x[k : k + 1, rows] for name, x in datasets.columns.items()}
+        shared = {name: x[rows] for name, x in datasets.shared.items()}
+        sample = dataclasses.replace(datasets, count=1, lengths=np.array([_SAMPLED]), columns=columns, shared=shared)
+        end = problem.on(sample, {name: x[k : k + 1] for name, x in problem.given.items()}).solve(
+            start[:1], steps=_FAST_STEPS
+        )
+        found[k] = end.theta[0] if end.converged[0] else np.nan
+    return found
+
+
 def _fast_pass(problem: Problem, start: np.ndarray, options: dict[str, Any]) -> Solution:
     """Blocks do not wait for stragglers, which start again together and so take the same path as they would alone."""
     options = {"steps": _FAST_STEPS} | options
-    solution = problem.solve(start, is_hurried=True, **options)
+    solution = problem.solve(start, is_hurried=len(start) > _FEWEST_HURRIED, **options)
     if (late := np.flatnonzero(solution.is_cut_short)).size:
         for array, new in zip(solution, problem.solve(start[late], late, **options), strict=True):
             array[late] = new

@@ -101,11 +101,10 @@ class _State(NamedTuple):
     inverse: Array
     pivots: Array
     progress: Array
-    counters: Array  # The turns taken, and those spent waiting for stragglers.
+    turns: Array
 
 
 _CLIMBING, _CONVERGED, _STOPPED = 0.0, 1.0, 2.0
-_PATIENCE = 3
 _BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
 
 
@@ -131,7 +130,7 @@ def maximise(local: Callable[[Array], Local], start: Array, controls: Controls =
         return _total(jnp.where(free, jnp.abs(diagonal_of(at.information)) * (2 * EPSILON * theta) ** 2, 0.0))
 
     def turn(state: _State) -> _State:
-        past, (turns, waited) = _Progress(*state.progress), state.counters
+        past = _Progress(*state.progress)
         trial = state.theta + state.step
         table = _materialised(stacked(local(trial)))
         is_climbing = past.verdict == _CLIMBING
@@ -174,24 +173,26 @@ def maximise(local: Callable[[Array], Local], start: Array, controls: Controls =
         )
         is_far = _largest(jnp.where(is_curved & free, jnp.abs(theta), 0.0)) > FARTHEST_CURVED
         is_lost = is_far | (here.value == -np.inf) | ((resolution > 100 * _COARSEST) & (past.iterations > 3))
-        stopped = is_level | is_stuck | is_lost | (turns + 1 >= controls.steps)
+        stopped = is_level | is_stuck | is_lost | (state.turns + 1 >= controls.steps)
         verdict = jnp.where(
             is_climbing, jnp.where(converged, _CONVERGED, jnp.where(stopped, _STOPPED, _CLIMBING)), past.verdict
         )
         progress = _materialised(jnp.stack(_Progress(decrement, shrink, damping, verdict, past.iterations + accept)))
 
-        # One sum counts the datasets that are still climbing, and outweighs any number of them if one is not hurried.
-        climbing = jnp.where(
-            _Progress(*progress).verdict == _CLIMBING, jnp.where(controls.is_hurried, 1.0, lanes), 0.0
-        ) @ np.ones(lanes)
-        counters = jnp.stack([turns + 1, jnp.where(climbing == 0, _PATIENCE, waited + (climbing <= lanes // 8))])
-        return _State(theta, table, step, newton.inverse, newton.pivots, progress, counters)
+        return _State(theta, table, step, newton.inverse, newton.pivots, progress, state.turns + 1)
+
+    def goes_on(state: _State) -> Array:
+        # A dataset that is not hurried counts for the whole block.
+        waiting = jnp.where(
+            _Progress(*state.progress).verdict == _CLIMBING, jnp.where(controls.is_hurried, 1.0, lanes), 0.0
+        )
+        return waiting @ np.ones(lanes) > lanes // 8
 
     rows = lambda values: np.repeat(np.array(values, float)[:, None], lanes, axis=1)
     nowhere, vector = rows([-np.inf, *[0] * (1 + size + size * size)]), np.zeros(start.shape)
     progress = rows(_Progress(np.inf, 1, 0, _CLIMBING, 0))
-    first = _State(start, nowhere, vector, np.zeros((size, size, lanes)), vector, progress, np.zeros(2))  # type: ignore[arg-type]
-    last = lax.while_loop(lambda state: state.counters[1] < _PATIENCE, turn, first)
+    first = _State(start, nowhere, vector, np.zeros((size, size, lanes)), vector, progress, np.float64(0))  # type: ignore[arg-type]
+    last = lax.while_loop(goes_on, turn, first)
     here, end = unstacked(last.here), _Progress(*last.progress)
     converged = end.verdict == _CONVERGED
     return Solution(

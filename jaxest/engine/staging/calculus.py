@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from jaxest.engine.staging import functions
-from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node, in_order
+from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Node, in_order
 from jaxest.engine.staging.reading import Call, Reader
+from jaxest.model.datasets import Y
 
 _PIECEWISE_CONSTANT = ("frozen", "truncate", "gt", "ge", "eq", "and", "or", "not", "predictor")
 
@@ -58,7 +59,8 @@ class Calculus:
         g, x = self.graph, node.args[0]
         match node.op:
             case "select":
-                return g.select(x, *changes[1:])
+                common, rests = self._factored(changes[1:])
+                return g.multiply(common, g.select(x, *rests))
             case "max":
                 return g.select(g.compare("ge", *node.args), *changes)
             case "min":
@@ -73,7 +75,16 @@ class Calculus:
                 return self._chain_through_call(node, known)
         first = 1 if node.op in ("custom", "log_gamma") else 0
         moving = [i for i in range(first, len(changes)) if changes[i] is not g.zero]
-        return g.add(*(g.multiply(self._partial(node, i), changes[i]) for i in moving))
+        common, rests = self._factored([g.multiply(self._partial(node, i), changes[i]) for i in moving])
+        return g.multiply(common, g.add(*rests))
+
+    def _factored(self, terms: list[Node]) -> tuple[Node, list[Node]]:
+        """Take out the covariates that all terms have, so that a regression's derivatives share the rest."""
+        g, powers = self.graph, [term.factors[1] for term in terms if term is not self.graph.zero]
+        is_covariate = lambda x: x.op == "leaf" and x.varies & ROW and x.setting[1] != Y
+        least = {x: min(own.get(x, 0) for own in powers) for x in (powers[0] if powers else ()) if is_covariate(x)}
+        common = g.product(1.0, {x: n for x, n in least.items() if n > 0})
+        return common, [g.divide(term, common) for term in terms]
 
     def _partial(self, node: Node, i: int) -> Node:
         g, x = self.graph, node.args[i]

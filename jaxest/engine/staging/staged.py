@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from jaxest.engine.staging.splitting import Splitter, Wall, splitter_for, sums_o
 
 # The information has the square of this many entries, and each is compiled on its own.
 _MOST_SCALARS = 16
+_TILE = 1_024
 
 
 class Expression(NamedTuple):
@@ -88,16 +90,10 @@ class Staged:
         totals = [node for key, node in self.totals.items() if (not with_value) <= len(key) <= order]
         return [self.noise] * with_value + totals + by_row
 
-    @property
+    @functools.cached_property
     def is_collapsed(self) -> bool:
         """Whether sufficient statistics leave nothing to do per row."""
         return not any(node.is_mixed for node in in_order([self.totals[()]]))
-
-    @property
-    def is_quadratic(self) -> bool:
-        """Whether the information is the same at every θ."""
-        second = [*(node for key, node in self.totals.items() if len(key) == 2), *self.curvatures.values()]
-        return not any(node.varies & PARAMETER for node in second)
 
     def local(self, emit: Emitter, order: int, with_value: bool = True) -> Local:
         """Return the value and the derivatives up to ``order``; the others are None."""
@@ -160,9 +156,17 @@ def _project(emit: Emitter, predictor: Node, row: Node, counted: Node) -> Array:
 
 
 def _gram(emit: Emitter, left: Node, right: Node, row: Node, counted: Node) -> Array:
-    """XᵀWZ, as (q, r, B)."""
-    scaled = _design(emit, left) * emit.weighted(*emit([row, counted]))[..., None]
-    design = _design(emit, right)
-    return (
-        jnp.einsum("blq,lr->qrb", scaled, design[0]) if len(design) == 1 else jnp.einsum("blq,blr->qrb", scaled, design)
-    )
+    """XᵀWZ, as (q, r, B). Long datasets go a tile of rows at a time, so that WX never leaves the cache."""
+    operands = _design(emit, left), _design(emit, right), emit.weighted(*emit([row, counted]))
+
+    def product(x: Array, z: Array, weights: Array) -> Array:
+        scaled = x * weights[..., None]
+        return jnp.einsum("blq,lr->bqr", scaled, z[0]) if len(z) == 1 else jnp.einsum("blq,blr->bqr", scaled, z)
+
+    tiles, rest = divmod(emit.block.length, _TILE)
+    if tiles < 4 or rest:
+        return product(*operands).transpose(1, 2, 0)
+    add_tile = lambda k, total: total + product(*(lax.dynamic_slice_in_dim(x, k * _TILE, _TILE, 1) for x in operands))
+    return lax.fori_loop(
+        0, tiles, add_tile, jnp.zeros((emit.block.size, len(left.setting), len(right.setting)))
+    ).transpose(1, 2, 0)
