@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxest.model.cells import Cells
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -48,6 +50,8 @@ def names_at(result: Result, index: Any, positions: np.ndarray) -> tuple[pd.Inde
     parts = _parts(index)
     if result.coords and positions.ndim and all(_is_positional(part) and _keeps_grid(part) for part in parts):
         parts += (slice(None),) * (len(result.coords) - len(parts))
+        if isinstance(result.coords, Cells):
+            return None, result.coords.at(parts)
         kept = zip(result.coords.items(), parts, strict=True)
         return None, {dim: values[part] for (dim, values), part in kept if isinstance(part, slice)}
     labels = dataset_labels(result)

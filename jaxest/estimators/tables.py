@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxest.engine.status import Status
 from jaxest.estimators.selection import dataset_labels
+from jaxest.model.cells import Cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,6 +52,10 @@ def labelled_arrays(result: Result, columns: Columns) -> xr.Dataset:
     keys = _key_columns(result, [*columns, "term", "status"])
     if result.coords:
         dims, coords = list(result.coords), dict(result.coords)
+        if isinstance(result.coords, Cells):
+            taken = {*columns, "term", "status"}
+            named = result.coords.coordinates.coords.items()
+            coords = {f"group_{name}" if name in taken else name: values.variable for name, values in named}
     else:
         dims = list(keys) if len(keys) == len(shape) == 1 else _axis_names(len(shape))
         labelled = {} if result.labels is None else keys

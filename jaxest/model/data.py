@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jaxest.model.arrays import as_array, as_numbers, is_pandas, is_table
+from jaxest.model.arrays import Ragged, as_array, as_numbers, is_pandas, is_table
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import ARGUMENTS, HIGH, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Y
 
@@ -157,7 +157,7 @@ class Data:
         Parameters
         ----------
         array
-            The response. It is loaded into memory if it is lazy.
+            The response. It is loaded into memory if it is lazy; `jx.map_chunks` works a chunk at a time instead.
         dim
             The dimension of observations.
         event_dims
@@ -172,6 +172,17 @@ class Data:
 
         options = _options(weights, truncation, right_censored, left_censored)
         return cls._of(read_grid(array, dim, event_dims, options, _named(covariates, "covariates"), missing))
+
+    @property
+    def y(self) -> np.ndarray | list[np.ndarray]:
+        """The response, read-only: an array, or a list of them for a ragged batch.
+
+        A censored observation has the value at which it was censored, and an interval has its lower end.
+        """
+        y = self.inputs.roles[Y]
+        values = (y.values if isinstance(y, Ragged) else y).view()
+        values.flags.writeable = False
+        return np.split(values, np.cumsum(y.lengths)[:-1]) if isinstance(y, Ragged) else values
 
     @classmethod
     def _of(cls, inputs: Inputs) -> Data:

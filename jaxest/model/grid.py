@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxest.model.arrays import as_array
+from jaxest.model.cells import Cells
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import ARGUMENTS, Y
 
@@ -22,18 +23,7 @@ def read_grid(
     missing: str,
 ) -> Inputs:
     """Order the axes of `array` as batch, `dim`, event, and match the options and covariates to them by name."""
-    if not isinstance(array, xr.DataArray):
-        raise TypeError(
-            f"array must be an xarray DataArray, got a {type(array).__name__}. Of a Dataset, pass dataset['variable']."
-        )
-    event_dims = (event_dims,) if isinstance(event_dims, str) else tuple(event_dims)
-    named = (dim, *event_dims)
-    if any(not isinstance(name, Hashable) or name not in array.dims for name in named) or len(set(named)) < len(named):
-        raise ValueError(
-            f"dim={dim!r} and event_dims={event_dims} must be different dimensions of the array. "
-            f"Choose from {array.dims}, or join several into one with array.stack(...)."
-        )
-    batch_dims = tuple(name for name in array.dims if name not in named)
+    batch_dims, named = split_dims(array, dim, event_dims)
     leading = (*batch_dims, dim)
     roles = {Y: as_array(array.transpose(*batch_dims, *named), "y")}
     for key, value in options.items():
@@ -54,9 +44,25 @@ def read_grid(
         shared=shared,
         missing=missing,
         batch_shape=tuple(array.sizes[name] for name in batch_dims),
-        coords={name: array[name].to_numpy() for name in batch_dims} or None,
+        coords=Cells.of(array, batch_dims) or None,
         column_names=column_names,
     )
+
+
+def split_dims(array: Any, dim: Hashable, event_dims: Sequence[Hashable]) -> tuple[tuple, tuple]:
+    """Return the dimensions of the batch, and those of one dataset."""
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(
+            f"array must be an xarray DataArray, got a {type(array).__name__}. Of a Dataset, pass dataset['variable']."
+        )
+    event_dims = (event_dims,) if isinstance(event_dims, str) else tuple(event_dims)
+    named = (dim, *event_dims)
+    if any(not isinstance(name, Hashable) or name not in array.dims for name in named) or len(set(named)) < len(named):
+        raise ValueError(
+            f"dim={dim!r} and event_dims={event_dims} must be different dimensions of the array. "
+            f"Choose from {array.dims}, or join several into one with array.stack(...)."
+        )
+    return tuple(name for name in array.dims if name not in named), named
 
 
 def _matched(value: Any, array: xr.DataArray, name: str) -> xr.DataArray:

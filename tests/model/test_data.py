@@ -161,3 +161,12 @@ def test_multivariate_observations_cannot_be_censored():
 def test_repr():
     assert repr(Data([1, 2], {"x": [3, 4]}, weights=2)) == "Data(2 observations, weighted, covariates=['x'])"
     assert repr(Data([[1], [2, 3]])) == "Data(2 datasets of 1 to 2 observations)"
+
+
+def test_the_response_can_be_read_but_not_changed():
+    y = np.arange(3.0)
+    assert Data(y, right_censored=y > 1).y.tolist() == [0, 1, 2]
+    assert [part.tolist() for part in Data([y, [], y[1:]]).y] == [[0, 1, 2], [], [1, 2]]
+    with pytest.raises(ValueError, match="read-only"):
+        Data(y).y[0] = 1
+    assert y.flags.writeable
