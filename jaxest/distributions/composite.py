@@ -14,6 +14,7 @@ from numpyro.distributions.constraints import Constraint
 from jaxest.distributions.conditions import all_over
 from jaxest.distributions.family import Family, Mean, Shape, Univariate
 from jaxest.distributions.summaries import logit, weighted
+from jaxest.numerics.bisection import first_float_where
 from jaxest.numerics.special_logs import expit, expit_complement, log_weighted_sum_exp, softplus
 from jaxest.numerics.special_rules import smooth
 
@@ -214,20 +215,8 @@ class Truncated(Wrapper, Univariate):
                 return y
         # Little of the base is left, and NumPyro's inversion would overflow: invert the log-survival function.
         target = -rng.standard_exponential(shape)
-        inverted = _first_float_where(lambda x: np.asarray(self.log_tail(jnp.asarray(x), upper=True)) <= target, shape)
+        inverted = first_float_where(lambda x: np.asarray(self.log_tail(jnp.asarray(x), upper=True)) <= target, shape)
         return np.where(np.isnan(y), inverted, y)
-
-
-def _first_float_where(holds: Callable[[np.ndarray], np.ndarray], shape: Shape) -> np.ndarray:
-    """Where a condition turns true for good, by bisection on the ranks of the floats, so that units do not matter."""
-    as_float = lambda rank: np.copysign(np.abs(rank).view(float), rank)
-    high = np.full(shape, np.inf).view(np.int64)
-    low = -high
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        is_past = holds(as_float(middle))
-        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
-    return as_float(high)
 
 
 @smooth

@@ -27,6 +27,12 @@ def relaxations(problem: Problem) -> list[bool]:
     return objective.cache["relaxations"]
 
 
+def rounded(problem: Problem, softness: float, anchor: np.ndarray, smooths_kinks: bool) -> Problem:
+    """Return the problem with its walls, and perhaps its kinks, rounded on a scale measured at ``anchor``."""
+    given = {relaxing.SOFTNESS: np.full(len(anchor), softness), relaxing.ANCHOR: anchor}
+    return problem.with_objective(lambda objective: objective.rewritten(relaxing.relaxed, smooths_kinks), given)
+
+
 def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarray, smooths_kinks: bool) -> Maximum:
     """Return ``found``, the outcomes for the datasets at ``index``, with those settled that end at a wall or a kink."""
     problem = problem.take(index)
@@ -67,10 +73,7 @@ def _sharpened(
 ) -> tuple[Solution, Solution, np.ndarray, np.ndarray]:
     """The last two maxima on the path, the last one's softness, and whether the path rose without bound."""
     count = len(start)
-    soft = lambda softness, anchor: problem.with_objective(
-        lambda objective: objective.rewritten(relaxing.relaxed, smooths_kinks),
-        {relaxing.SOFTNESS: np.full(count, softness), relaxing.ANCHOR: anchor},
-    )
+    soft = lambda softness, anchor: rounded(problem, softness, anchor, smooths_kinks)
     last = soft(_SOFTNESSES[0], start).solve(start, steps=200)
     if (rows := np.flatnonzero(~last.converged | last.is_exhausted)).size:  # A barrier needs a start clear of its wall.
         points = Search(problem, rows).points(np.full((len(rows), start.shape[1]), np.nan), 4 * _POINTS)

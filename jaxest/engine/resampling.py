@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxest.model.arguments import seed_sequence
+
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 _MOST_ROWS_FOR_HALF_WORDS = 1 << 16
@@ -18,9 +20,7 @@ _MOST_ROWS_FOR_HALF_WORDS = 1 << 16
 
 def streams_for(seed: Any, count: int) -> np.ndarray:
     """Return where each dataset's random stream starts; a longer batch begins with the same streams."""
-    if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
-        raise ValueError(f"seed={seed!r} must be a whole number, 0 or more, or None for a fresh one.")
-    return np.random.SeedSequence(seed).generate_state(count, np.uint64)
+    return seed_sequence(seed).generate_state(count, np.uint64)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The nonparametric bootstrap of any statistic."""
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 from jaxest.engine.resampling import streams_for
 from jaxest.estimators.bootstrap_result import Bootstrap
 from jaxest.estimators.resampler import Resampler
+from jaxest.model.arguments import check_count
 from jaxest.model.samples import read_samples
 
 # With this many groups, the acceleration's error (about 0.4/groups) is far below the bootstrap's own.
@@ -65,8 +65,7 @@ def bootstrap(
     >>> jx.bootstrap(jnp.mean, y, seed=0).interval(0.95)
     >>> jx.bootstrap(lambda u, x: x.mean() / u.mean(), (u, x), paired=True, seed=0).interval(method="percentile")
     """
-    if not isinstance(resamples, numbers.Integral) or resamples < 2:
-        raise ValueError(f"resamples={resamples!r} must be a whole number, 2 or more, such as 9_999.")
+    check_count("resamples", resamples, least=2)
     samples = read_samples(data, paired, event_ndim)
     streams = streams_for(seed, samples.sources[0].count)
     resampler = Resampler(statistic, samples, client)

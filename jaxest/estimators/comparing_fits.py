@@ -17,8 +17,8 @@ from jaxest.inference.interval import choose
 from jaxest.inference.null_tests import AT_A_WALL, Null
 from jaxest.inference.profile import NO_MAXIMUM
 from jaxest.inference.profile_search import BETTER_BY
+from jaxest.model.arguments import check_count
 from jaxest.model.binding import covariate_names
-from jaxest.model.simulation import check_count
 
 if TYPE_CHECKING:
     from jaxest.estimators.likelihood_result import LikelihoodResult

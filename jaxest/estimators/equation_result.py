@@ -63,7 +63,7 @@ class EquationResult(WaldResult):
             status=batched(status.astype(np.int8)),
             batch_shape=shape,
             labels=datasets.labels,
-            coords=datasets.coords,  # type: ignore[arg-type]
+            coords=datasets.coords,
             term_names=problem.term_names(),
             ranges=model.params,
             method=method,

@@ -25,9 +25,9 @@ from jaxest.inference.hypotheses import Held, HypothesisTest, read_points
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails, tail_probabilities
 from jaxest.inference.profile import Profiler, roots_of
 from jaxest.inference.surface import ProfileCurve, Region, natural_derivatives
+from jaxest.model.arguments import check_count
 from jaxest.model.censoring import Scheme
 from jaxest.model.param import Param
-from jaxest.model.simulation import check_count
 from jaxest.model.space import Space
 
 _CURVE_ROOT = 3.0  # A curve runs down to a relative likelihood of about 1%.

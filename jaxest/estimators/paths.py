@@ -13,7 +13,7 @@ from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum
-from jaxest.model.simulation import check_count
+from jaxest.model.arguments import check_count
 
 if TYPE_CHECKING:
     import pandas as pd

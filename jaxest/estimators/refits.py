@@ -20,6 +20,7 @@ from jaxest.estimators.resampled import LeftOut
 from jaxest.inference import wald
 from jaxest.inference.interval import choose
 from jaxest.model import reweighting, simulation
+from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.censoring import Scheme
 from jaxest.model.datasets import MASKS, Datasets
 
@@ -46,7 +47,7 @@ def bootstrap_fit(
     fit: LikelihoodResult, resamples: int, method: str, censoring: Scheme | None, seed: int | None, client: Any
 ) -> Bootstrap:
     """Do the work of ``Fit.bootstrap``."""
-    simulation.check_count("resamples", resamples, least=2)
+    check_count("resamples", resamples, least=2)
     choose("method", method, ("nonparametric", "parametric"))
     problem, maximum, shapes = fit.problem, fit.maximum, fit._shapes
     if (kept := problem.datasets.count * resamples * len(fit.terms)) > MOST_REPLICATES:
@@ -105,7 +106,7 @@ def over_resamples(
     client: Any = None,
 ) -> np.ndarray:
     """Analyse resamples of the datasets at ``index``, a block at a time: (count, resamples, width), NaN for others."""
-    datasets, entropy = problem.datasets, simulation.seed_sequence(seed).entropy
+    datasets, entropy = problem.datasets, seed_sequence(seed).entropy
     rows = np.full((datasets.count, resamples, width), np.nan)
     row_values = sum(math.prod(column.shape[1 + (datasets.offsets is None) :]) for column in datasets.columns.values())
     step = max(1, _TASK_VALUES // (maker.longest * row_values + width**2))

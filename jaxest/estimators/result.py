@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -47,7 +47,7 @@ class Result(abc.ABC):
     se: Mapping[str, np.ndarray]
     batch_shape: tuple[int, ...]
     labels: pd.Index | None = None
-    coords: Mapping[str, Any] | None = None
+    coords: Mapping[Hashable, Any] | None = None
     term_names: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     if TYPE_CHECKING:  # A subclass supplies it as a field, or as a cached property where it is costly.

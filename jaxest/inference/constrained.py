@@ -9,9 +9,9 @@ from jax import Array
 
 from jaxest.engine import newton
 from jaxest.engine.block import Block
+from jaxest.engine.nonsmooth import rounded
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
-from jaxest.engine.staging import relaxing
 from jaxest.engine.verdict import Maximum, Role
 from jaxest.inference.goals import Functions
 
@@ -123,9 +123,7 @@ def _maximise(
 def _over_kinks(solve: _Solve, problem: Problem, anchor: np.ndarray, theta: np.ndarray, rows: np.ndarray) -> Any:
     """Follow the maximum of the rounded likelihood until the rounding no longer shows."""
     for softness in _SOFTNESSES:
-        given = {relaxing.SOFTNESS: np.full(len(anchor), softness), relaxing.ANCHOR: anchor}
-        rounded = problem.with_objective(lambda objective: objective.rewritten(relaxing.relaxed, True), given)
-        theta, *rest = solve(rounded, theta, np.ones(theta.shape, bool), rows)
+        theta, *rest = solve(rounded(problem, softness, anchor, True), theta, np.ones(theta.shape, bool), rows)
     return theta, *rest
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jaxest.engine.traced import Traced
 from jaxest.inference.information import Parametrised, moves_support, row_scores, sum_over_rows
 from jaxest.model import simulation
+from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.censoring import Fixed, Scheme
 from jaxest.model.datasets import Datasets, Y
 from jaxest.model.expectation import CENSOR_ABOVE, CENSOR_BELOW, RESOLUTIONS, Row, method_of
@@ -76,7 +77,7 @@ class Experiment:
         limits = (censoring.left, censoring.right) if isinstance(censoring, Fixed) else ()
         lengths = [len(x) for x in (*(covariates or {}).values(), *limits, *(truncation or ())) if np.ndim(x)]
         n = next(iter(lengths), 1) if n is None else n
-        simulation.check_count("n", n)
+        check_count("n", n)
         rows_differ = lengths or not isinstance(censoring, Fixed | None)
         params = {**params, **(fixed or {})}
         model, design = simulation.design_for(model, params, n if rows_differ else 1, (), None, covariates, truncation)
@@ -133,7 +134,7 @@ class Experiment:
 
     def simulated(self, seed: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean score and squared score of a row in each of `GROUPS`: (sets, groups, p) and (..., p, p)."""
-        rng, length = np.random.default_rng(simulation.seed_sequence(seed)), int(self.design.lengths[0])
+        rng, length = np.random.default_rng(seed_sequence(seed)), int(self.design.lengths[0])
         design = self.design.take(np.zeros(math.ceil(_SIMULATED_ROWS / GROUPS / length), int))
         average, found = None, []
         for index in np.repeat(np.arange(len(self.theta)), GROUPS).tolist():

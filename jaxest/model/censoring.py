@@ -1,7 +1,6 @@
 """Censoring schemes: what is recorded of simulated values. Public as ``jx.censoring``."""
 
 import abc
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from jaxest.distributions import catalogue
+from jaxest.model.arguments import check_count
 from jaxest.model.origin import INTERVAL, LEFT, RIGHT, UPPER, Y
 
 __all__ = ["Fixed", "Inspections", "Random", "Scheme", "TypeII"]
@@ -72,8 +72,7 @@ class TypeII(Scheme):
     failures: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.failures, numbers.Integral) or self.failures < 1:
-            raise ValueError(f"failures={self.failures!r} must be a whole number, 1 or more.")
+        check_count("failures", self.failures)
 
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
         if self.failures > y.shape[1]:

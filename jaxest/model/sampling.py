@@ -11,10 +11,10 @@ import numpy as np
 from numpyro.distributions import Distribution, ExpandedDistribution
 
 from jaxest.distributions import catalogue
-from jaxest.distributions.composite import _first_float_where
 from jaxest.model import inversion
 from jaxest.model.likelihood import provided
 from jaxest.model.model import Model
+from jaxest.numerics.bisection import first_float_where
 
 # Parameters and covariates by name. Each has two leading axes, datasets and rows, which may have length 1.
 Grid = Mapping[str, np.ndarray]
@@ -157,7 +157,7 @@ def _by_tails(model: Model, values: Grid, shape: Shape, rng: np.random.Generator
     if not np.isfinite(observable).all():
         raise _nothing_inside(ends, ~np.isfinite(observable))
     target = observable - rng.standard_exponential(shape)
-    return _first_float_where(lambda y: (y >= high) | ((y > low) & (np.asarray(between(y)) >= target)), shape)
+    return first_float_where(lambda y: (y >= high) | ((y > low) & (np.asarray(between(y)) >= target)), shape)
 
 
 def _nothing_inside(ends: Ends, is_empty: np.ndarray) -> ValueError:

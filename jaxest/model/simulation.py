@@ -1,6 +1,5 @@
 """Simulate whole datasets from a model: with covariates, truncation and censoring."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxest.distributions import catalogue
 from jaxest.model import sampling
+from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.binding import as_model, bind, covariate_names
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
@@ -189,22 +189,9 @@ def check_names(model: Model, params: Mapping[str, Any], argument: str) -> None:
         )
 
 
-def check_count(argument: str, value: Any, least: int = 1) -> None:
-    """Raise unless ``value`` is a whole number that is large enough."""
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{argument}={value!r} must be a whole number, {least} or more.")
-
-
 def check_scheme(censoring: Any, event_ndim: int) -> None:
     """Raise unless ``censoring`` is None or a scheme that applies to the model."""
     if not isinstance(censoring, Scheme | None):
         raise TypeError(f"censoring={censoring!r} must be a scheme, such as jx.censoring.Fixed(right=100).")
     if censoring is not None and event_ndim:
         raise ValueError("Censoring needs scalar observations, but the model's are arrays. Leave censoring= out.")
-
-
-def seed_sequence(seed: Any) -> np.random.SeedSequence:
-    """Return the root of the random streams for a user's ``seed``."""
-    if not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0)):
-        raise ValueError(f"seed={seed!r} must be a whole number, 0 or more, or None for a fresh one.")
-    return np.random.SeedSequence(seed)

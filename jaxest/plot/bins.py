@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.model.simulation import check_count
+from jaxest.model.arguments import check_count
 
 _FAR = 1.0  # Values are off the plot when they lie this many widths of the central 95% beyond it.
 

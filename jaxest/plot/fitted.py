@@ -14,13 +14,13 @@ from jaxest.distributions import catalogue
 from jaxest.engine.status import Status
 from jaxest.estimators.fit_result import Fit
 from jaxest.inference.targets import Target
+from jaxest.model.arguments import seed_sequence
 from jaxest.model.binding import covariate_names
 from jaxest.model.datasets import WEIGHTS
 from jaxest.model.expectation import declared_ends
 from jaxest.model.inversion import invert
 from jaxest.model.likelihood import provided
 from jaxest.model.model import Model
-from jaxest.model.simulation import seed_sequence
 from jaxest.plot.choices import require_single
 from jaxest.plot.empirical import Sample
 

@@ -10,7 +10,7 @@ from jaxest.engine.status import Status
 from jaxest.estimators.result import Result
 from jaxest.estimators.selection import dataset_labels
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval
-from jaxest.model.simulation import check_count
+from jaxest.model.arguments import check_count
 from jaxest.plot import style
 from jaxest.plot.choices import require, series_at, the_one
 from jaxest.studies.result import Study

@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 from jaxest.distributions import catalogue
 from jaxest.estimators.resampled import Functions, apply_each
 from jaxest.model import simulation
+from jaxest.model.arguments import check_count
 from jaxest.model.binding import as_model
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
@@ -121,7 +122,7 @@ def design_points(
     """Return the grid, with the sample size varying fastest. Faulty arguments are refused here, before any work."""
     sizes = list(n) if np.iterable(n) else [n]
     for size in sizes or [n]:
-        simulation.check_count("n", size)
+        check_count("n", size)
     if len(set(sizes)) < len(sizes):
         raise ValueError(f"n={n!r} repeats a sample size. List each once, and raise replications= instead.")
     covariates_at = {size: covariates(size) if callable(covariates) else covariates for size in sizes}

@@ -11,9 +11,10 @@ import numpy as np
 
 from jaxest.engine.threads import run_each
 from jaxest.inference.interval import DEFAULT_LEVEL, Tails, choose
+from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.censoring import Scheme
 from jaxest.model.datasets import Datasets
-from jaxest.model.simulation import as_data, check_count, seed_sequence
+from jaxest.model.simulation import as_data
 from jaxest.studies import plain
 from jaxest.studies.estimates import Collector, Estimates, Values
 from jaxest.studies.grid import Point, design_points, terms_of

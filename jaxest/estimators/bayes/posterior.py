@@ -18,9 +18,9 @@ from jaxest.estimators.bayes.quadrature import Quadrature
 from jaxest.estimators.bayes.target import Target
 from jaxest.estimators.result import warn_if_troubled
 from jaxest.inference.interval import choose
+from jaxest.model.arguments import check_count
 from jaxest.model.model import Model
 from jaxest.model.param import Param
-from jaxest.model.simulation import check_count
 
 _MOST_FOR_QUADRATURE = 3
 

@@ -18,7 +18,7 @@ from jaxest.estimators.result import Result, read_only
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails, choose, tail_probabilities
 from jaxest.inference.joint_credible import CredibleRegion
 from jaxest.inference.marginals import MOST_PIECES, Loss, Marginal
-from jaxest.model.simulation import seed_sequence
+from jaxest.model.arguments import seed_sequence
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 
 from jaxest.estimators.bayes.belief import Belief, Values, refuse_if_too_large
+from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.binding import covariate_names
 from jaxest.model.data import Data
 from jaxest.model.datasets import Datasets, Y, as_datasets
 from jaxest.model.numpyro_model import NumPyroModel
 from jaxest.model.reweighting import one_row_each
-from jaxest.model.simulation import check_count, redraw, seed_sequence
+from jaxest.model.simulation import redraw
 
 
 def draw(
