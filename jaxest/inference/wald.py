@@ -67,10 +67,11 @@ def flatten(params: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def unflatten(entries: np.ndarray, shapes: Mapping[str, tuple[int, ...]], leading: tuple[int, ...]) -> dict[str, Any]:
     """Invert `flatten`, and give the batch the shape ``leading``."""
-    parts = np.split(entries, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], axis=-1)
-    return {
-        name: part.reshape((*leading, *shape))[()] for (name, shape), part in zip(shapes.items(), parts, strict=True)
-    }
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        stop = start + math.prod(shape)
+        parts[name], start = entries[..., start:stop].reshape((*leading, *shape))[()], stop
+    return parts
 
 
 class Linearised(NamedTuple):

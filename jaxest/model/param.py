@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -68,15 +69,21 @@ class Param:
         """Whether it takes whole numbers only."""
         return bool(self.constraint.is_discrete)
 
-    @property
+    @cached_property
     def is_interval(self) -> bool:
         """Whether each entry ranges over an interval, whatever the others are."""
         return isinstance(self.constraint, _INTERVALS)
 
-    @property
+    @cached_property
     def ends(self) -> tuple[Any, Any]:
         """The least and greatest value of each entry, which may be infinite."""
         if isinstance(self.constraint, type(constraints.simplex) | type(constraints.boolean)):
             return 0.0, 1.0
         low, high = getattr(self.constraint, "lower_bound", -np.inf), getattr(self.constraint, "upper_bound", np.inf)
         return np.asarray(low, float)[()], np.asarray(high, float)[()]
+
+    @cached_property
+    def has_ends(self) -> tuple[bool, bool]:
+        """Whether every entry is bounded below, and whether above."""
+        low, high = self.ends
+        return bool(np.isfinite(low).all()), bool(np.isfinite(high).all())

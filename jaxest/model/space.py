@@ -23,7 +23,7 @@ def to_natural(param: Param, free: Any) -> Array:
         return biject_to(param.constraint)(free)
     # NumPyro clips its interval transforms, which flattens the likelihood near their ends.
     low, high = param.ends
-    has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+    has_low, has_high = param.has_ends
     if has_low and has_high:
         return low + (high - low) * jax.lax.logistic(free)
     return low + jnp.exp(free) if has_low else high - jnp.exp(free) if has_high else free
@@ -34,7 +34,7 @@ def to_free(param: Param, value: Any) -> Array:
     if not param.is_interval:
         return biject_to(param.constraint).inv(value)
     low, high = param.ends
-    has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+    has_low, has_high = param.has_ends
     if has_low and has_high:
         return logit((value - low) / (high - low))
     return jnp.log(value - low) if has_low else jnp.log(high - value) if has_high else value
@@ -82,7 +82,7 @@ class Space:
         """Which coordinates are logs, logits or the like: free of units, and with an edge at each infinity."""
         is_curved = np.zeros(self.size, bool)
         for name, param in self.params.items():
-            has_end = any(np.isfinite(end).all() for end in param.ends)
+            has_end = any(param.has_ends)
             is_curved[self.slices[name]] = self._is_mapped(param) and (has_end or not param.is_interval)
             if type(param.constraint).__name__ == "_OrderedVector":
                 is_curved[self.slices[name].start] = False
@@ -128,8 +128,11 @@ class Space:
         """Carry a covariance of θ over to the parameters' entries, in order, by the delta method."""
         slopes = [self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items()]
         if all(param.is_interval for param in self.params.values()):
-            slope = np.concatenate([np.zeros((len(theta), 0)), *slopes], axis=1)
-            return covariance * slope[:, :, None] * slope[:, None, :]
+            # With the datasets last, NumPy's inner loops are long.
+            slope = np.concatenate([np.zeros((0, len(theta))), *(slope.T for slope in slopes)])
+            scaled = covariance.T * slope[:, None]
+            scaled *= slope
+            return scaled.T
         jacobian, row = np.zeros((len(theta), sum(param.size for param in self.params.values()), self.size)), 0
         for (name, param), slope in zip(self.params.items(), slopes, strict=True):
             block = slope[:, :, None] * np.eye(param.size) if param.is_interval else slope
@@ -147,7 +150,7 @@ class Space:
             )
             return np.array(jax.vmap(transform)(free)), jacobian
         (low, high), free = param.ends, free.reshape(count, *param.shape)
-        has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+        has_low, has_high = param.has_ends
         with np.errstate(all="ignore"):
             if not self.reparameterize or not (has_low or has_high):
                 value, rate = free.copy(), np.ones_like(free)
