@@ -77,7 +77,8 @@ def _in_threads(work: Callable[[int], Answer], count: int) -> Generator[Answer]:
         for number in unclaimed:
             attempt(number, BaseException)
 
-    assistants, ready = [], {}
+    assistants = []
+    ready: dict[int, list[Any]] = {}
     try:
         for _ in range(min(core_count(), count) - 1):
             assistants.append(_pool().submit(contextvars.copy_context().run, assist))

@@ -79,7 +79,9 @@ def map_chunks(
 
     def run(*parts: xr.DataArray) -> xr.Dataset:
         given = dict(enumerate(others)) | dict(zip(places, parts, strict=True))
-        data = Data.from_xarray(dim=dim, event_dims=event_dims, missing=missing, **layout.unflatten(given.values()))
+        data = Data.from_xarray(
+            dim=dim, event_dims=event_dims, missing=missing, **jax.tree.unflatten(layout, given.values())
+        )
         answer = analyse(data)
         if not isinstance(answer, Result | xr.Dataset):
             raise TypeError(f"analyse returned a {type(answer).__name__}. Return a result, or its to_xarray().")

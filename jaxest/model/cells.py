@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Cells(dict[Hashable, Any]):
+class Cells(dict[Any, Any]):
     """Each batch dimension's coordinate values, in order.
 
     ``coordinates`` holds these with their attributes, and every other coordinate of the cells, such as a 2-D latitude.
