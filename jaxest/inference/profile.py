@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -19,6 +20,7 @@ from jaxest.inference.targets import Target
 from jaxest.model.space import Space
 
 _AT_THE_EDGE = 15.0  # A log or logit beyond this, where a search stalls, was heading for its edge.
+_OUT_OF_REACH = 250.0  # The solver follows a log or logit little further.
 
 NO_MAXIMUM = "The fit has no finite maximum of the log-likelihood to measure from; see .reason()."
 LOST = (
@@ -44,7 +46,8 @@ class Profiler:
         self.is_usable = np.isfinite(maximum.value) & (maximum.status < Status.INVALID_DATA)
         self.is_regular = (maximum.status == Status.CONVERGED) & (maximum.roles == Role.REGULAR).all(axis=1)
         self.is_spoiled = np.zeros_like(self.is_usable)
-        self.troubles = dict.fromkeys(np.flatnonzero(~self.is_usable).tolist(), NO_MAXIMUM)
+        is_valid = maximum.status != Status.INVALID_DATA  # The others have no estimates either, as the fit has said.
+        self.troubles = dict.fromkeys(np.flatnonzero(is_valid & ~self.is_usable).tolist(), NO_MAXIMUM)
 
     def parameter_ends(self, roots: Tails, tails: Tails | None = None) -> dict[str, np.ndarray]:
         """Return the ends ``(2, count, *shape)`` of each estimated parameter; see `walls.roots` for ``tails``."""
@@ -120,11 +123,18 @@ class Profiler:
     def interior(self) -> np.ndarray:
         """The estimates, drawn back from edges: there the likelihood is too level for the solver to leave."""
         maximum, interior = self.maximum, self.maximum.anchor.copy()
+        interior[self._is_adrift] = 0.0
         index, entry = np.nonzero(np.isinf(maximum.theta) & self.is_usable[:, None])
         if index.size:
-            ends = self._search_coordinates(index, entry, -np.sign(maximum.theta[index, entry]), maximum.anchor).ends
+            roots = -np.sign(maximum.theta[index, entry])
+            ends = self._search_coordinates(index, entry, roots, maximum.anchor, at_zero=self._is_adrift[index]).ends
             interior[index, entry] = np.where(np.isfinite(ends), ends, 0.0)
         return interior
+
+    @cached_property
+    def _is_adrift(self) -> np.ndarray:
+        """Which coordinates a runaway has left undetermined, and so far out that the solver cannot bring them back."""
+        return np.isnan(self.maximum.theta) & self.space.is_curved & (np.abs(self.maximum.anchor) > _AT_THE_EDGE)
 
     def _roots(self, roots: Tails, tails: Tails | None, slopes_at: walls.Slopes, size: int) -> np.ndarray:
         wanted = np.empty((len(self.is_usable), size, 2))
@@ -163,13 +173,17 @@ class Profiler:
         ends[self.is_spoiled] = np.nan
         return ends
 
-    def _search_coordinates(self, index: np.ndarray, entry: np.ndarray, roots: np.ndarray, spare: np.ndarray) -> Search:
+    def _search_coordinates(
+        self, index: np.ndarray, entry: np.ndarray, roots: np.ndarray, spare: np.ndarray, at_zero: Any = False
+    ) -> Search:
         """Search along one coordinate for each entry of ``index``; ``spare`` holds another start for each dataset."""
         maximum, held = self.maximum, np.eye(self.space.size, dtype=bool)[entry]
+        pinned = held | at_zero
 
         def probe(rows: np.ndarray, aim: Aim, starts: list[np.ndarray]) -> tuple[np.ndarray, Point]:
-            starts = [np.where(held[rows], aim.goal[:, None], start) for start in (*starts, spare[index[rows]])]
-            return aim.goal, constrained.hold(self.problem, maximum, index[rows], held[rows], starts)
+            values = np.where(held[rows], aim.goal[:, None], 0.0)
+            starts = [np.where(pinned[rows], values, start) for start in (*starts, spare[index[rows]])]
+            return aim.goal, constrained.hold(self.problem, maximum, index[rows], pinned[rows], starts)
 
         anchor, is_log = maximum.anchor[index], self.space.is_curved[entry]
         with np.errstate(invalid="ignore"):
@@ -198,6 +212,13 @@ class Profiler:
             is_edge = np.abs(edge - search.ends[rows]) < 1e-6 * step[rows]
             ends = np.where(is_edge, edge, search.ends[rows])
             search.ends[rows] = np.where(np.abs(ends) < 1e-15 * step[rows], 0.0, ends)
+        # Still inside at the limit of the solver's reach, a function that is vanishing or exploding ends at its edge.
+        inner, is_lost = search.inner, search.outcome == Outcome.LOST
+        is_spent = is_lost & (self.space.is_curved & (np.abs(inner.theta) > _OUT_OF_REACH)).any(axis=1)
+        vanishes = is_spent & (search.sign * inner.goal < 0) & (np.abs(inner.goal) < np.abs(search.origin) / 100)
+        explodes = is_spent & (search.sign * inner.goal > 1e50)
+        search.ends[vanishes], search.ends[explodes] = 0.0, search.sign[explodes] * np.inf
+        search.outcome[vanishes | explodes] = Outcome.FOUND
         return search
 
     def _first_step(
@@ -220,6 +241,10 @@ class Profiler:
         with np.errstate(divide="ignore", invalid="ignore"):  # Scouts learn nothing of it along a flat ridge.
             errors = np.where((slopes != 0) & (curvatures > 0), np.abs(slopes) / np.sqrt(curvatures), np.nan)
         step = np.fmax(step, np.fmin.reduce(errors, axis=1))
+        # The gap to an estimate at an edge, where the function is infinite, says nothing of its scale here.
+        is_infinite = np.isinf(self.maximum.theta[index]).any(axis=1) & (np.abs(start) < np.nan_to_num(step) / 1e6)
+        has_left = (points[place, best] != self.maximum.anchor[index]).any(axis=1) & (start != 0)
+        step = np.where(is_infinite & has_left, np.abs(start) / 2, step)
         return Marks(points[place, best], start, drops[place, best]), step, slopes != 0
 
     def _scout(self, index: np.ndarray, root: float) -> tuple[np.ndarray, np.ndarray]:
@@ -232,6 +257,11 @@ class Profiler:
         is_found = np.isfinite(search.ends) & np.isfinite(search.last.drop)
         points[row[is_found], slot[is_found]] = search.last.theta[is_found]
         drops[row[is_found], slot[is_found]] = search.last.drop[is_found]
+        if (rows := np.flatnonzero(self._is_adrift[index].any(axis=1))).size:
+            inner = self.interior[index[rows]]
+            drop = maximum.value[index[rows]] - self.problem.values(inner[:, None], index[rows])[:, 0]
+            is_inside = drop < 2 * root**2
+            points[rows[is_inside], -1], drops[rows[is_inside], -1] = inner[is_inside], drop[is_inside]
         return points, drops
 
     def _run(self, search: Search, index: np.ndarray) -> Search:

@@ -209,7 +209,7 @@ def test_a_better_optimum_is_reported():
 def test_an_invalid_dataset_leaves_its_neighbours_alone():
     y = np.random.default_rng(0).normal(5, 2, (3, 12))
     y[1, 0] = np.nan
-    with pytest.warns(EstimationWarning, match="1 of 3 datasets have NaN"):
+    with pytest.warns(EstimationWarning, match="1 of 3 datasets have no ordinary answer"):
         low = jx.fit(dist.Normal, y).interval()["loc"].low
     assert np.isnan(low[1])
     assert low[2] == pytest.approx(jx.fit(dist.Normal, y[2]).interval()["loc"].low)
@@ -229,3 +229,17 @@ def test_integer_parameters_are_refused():
     np.testing.assert_allclose(fit.relative_likelihood(lines=[15, 16, 32]), [0, 1, 0.5])
     with pytest.raises(ValueError, match="'lines' is a whole number"):
         fit.interval()
+
+
+def test_without_failures_a_function_that_is_infinite_at_the_estimate_has_a_lower_bound():
+    ages = [np.linspace(500, 6000, n) for n in (10, 40)]
+    data = jx.Data(ages, right_censored=[age > 0 for age in ages])
+    mean = jx.fit(dist.Exponential, data).derive(mean=lambda rate: 1 / rate).interval()["mean"]
+    np.testing.assert_allclose(mean, [[age.sum() / CUTOFF for age in ages], [np.inf] * 2], rtol=1e-6)
+
+    fit = jx.fit(dist.Weibull, data)
+    life = fit.derive(b10=lambda scale, concentration: scale * (-jnp.log(0.9)) ** (1 / concentration))
+    profile = lambda b10: highest(lambda k: np.log(0.9) * np.sum((ages[1] / b10) ** k), 0.5, 40)
+    bound = optimize.brentq(lambda b10: profile(b10) + CUTOFF, 3000, 5900)
+    # As the shape vanishes each survivor costs log 0.9, so ten of them rule nothing out.
+    np.testing.assert_allclose(life.interval()["b10"], [[0, bound], [np.inf] * 2], rtol=1e-6)
