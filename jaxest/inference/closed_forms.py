@@ -139,12 +139,12 @@ def proportion(
     Parameters
     ----------
     successes, trials : int or array
-    method : {"wilson", "clopper-pearson", "wald"}
+    method : {"wilson", "clopper_pearson", "wald"}
         Wilson's score interval covers close to ``level``, and Clopper-Pearson's never less. Wald's, which is
         cut to [0, 1], covers far less when there are few successes or few failures.
     """
     tails = tail_probabilities(level, side, tails)
-    choose("method", method, ("wilson", "clopper-pearson", "wald"))
+    choose("method", method, ("wilson", "clopper_pearson", "wald"))
     x, n = line_up(successes=checked("successes", successes, "count"), trials=checked("trials", trials, "count"))
     n = n * refuse(
         (x > n) | (n == 0), lambda at: f"trials={n[at]:g} must be at least 1, and at least successes={x[at]:g}."

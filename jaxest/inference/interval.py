@@ -25,6 +25,10 @@ class Interval(NamedTuple):
     low: np.ndarray
     high: np.ndarray
 
+    def __repr__(self) -> str:
+        low, high = (repr(end) if np.ndim(end) else repr(float(end)) for end in self)
+        return f"Interval(low={low}, high={high})"
+
 
 def choose(argument: str, value: Option, allowed: Collection[Option]) -> Option:
     """Return ``value``, or raise an error that lists what is allowed for the argument."""

@@ -19,7 +19,7 @@ def assert_close(interval, expected, rtol=1e-9):
 
 
 def test_worked_examples():
-    assert_close(intervals.proportion(3, 100, method="clopper-pearson"), (0.00622997, 0.08517605), 1e-6)
+    assert_close(intervals.proportion(3, 100, method="clopper_pearson"), (0.00622997, 0.08517605), 1e-6)
     assert_close(intervals.proportion(3, 100), (0.01025452, 0.08451936), 1e-6)
     assert_close(intervals.poisson_rate(240, 30, level=0.9, method="wald"), (7.150601, 8.849399), 1e-6)
 
@@ -44,7 +44,7 @@ def test_t_intervals_match_scipy(side, alternative):
         assert_close(interval, test.confidence_interval(0.9))
 
 
-@pytest.mark.parametrize(("method", "theirs"), [("wilson", "wilson"), ("clopper-pearson", "beta"), ("wald", "normal")])
+@pytest.mark.parametrize(("method", "theirs"), [("wilson", "wilson"), ("clopper_pearson", "beta"), ("wald", "normal")])
 def test_proportions_match_statsmodels(method, theirs):
     interval = intervals.proportion(np.arange(21), 20, level=0.9, method=method)
     np.testing.assert_allclose(interval, proportion_confint(np.arange(21), 20, 0.1, theirs), atol=1e-12)
@@ -96,7 +96,7 @@ def test_coverage_for_counts_by_enumeration():
 
     counts, p, rate = np.arange(201), np.linspace(0.2, 0.8, 61)[:, None], np.linspace(40, 100, 61)[:, None]
     binomial, poisson = stats.binom.pmf(counts, 200, p), stats.poisson.pmf(counts, rate)
-    assert coverage(intervals.proportion(counts, 200, method="clopper-pearson"), p, binomial).min() >= 0.95
+    assert coverage(intervals.proportion(counts, 200, method="clopper_pearson"), p, binomial).min() >= 0.95
     assert coverage(intervals.poisson_rate(counts), rate, poisson).min() >= 0.95
     for approximate in [
         *(coverage(intervals.proportion(counts, 200, method=method), p, binomial) for method in ("wilson", "wald")),
@@ -116,7 +116,7 @@ def test_an_invalid_dataset_in_a_batch_gets_nan_and_a_reason():
         low, high = intervals.mean([X[0], [1.0]], side="lower")
     assert (low[0], high[0]) == intervals.mean(X[0], side="lower") and np.isnan([low[1], high[1]]).all()
     with pytest.warns(EstimationWarning, match="at least successes=11"):
-        assert np.isnan(intervals.proportion([3, 11], 10, method="clopper-pearson").low).tolist() == [False, True]
+        assert np.isnan(intervals.proportion([3, 11], 10, method="clopper_pearson").low).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_an_invalid_dataset_in_a_batch_gets_nan_and_a_reason():
         (lambda: intervals.mean_difference([1, 2], [1, 2, 3], method="paired"), "2 and 3"),
         (lambda: intervals.mean_difference(X, Z[0]), "batch shapes"),
         (lambda: intervals.proportion(0.3, 10), "whole number"),
-        (lambda: intervals.proportion(3, 10, method="exact"), "'clopper-pearson'"),
+        (lambda: intervals.proportion(3, 10, method="exact"), "'clopper_pearson'"),
         (lambda: intervals.poisson_rate([1, 2], [1, 2, 3]), "do not line up"),
         (lambda: intervals.exponential_rate([3, -1]), "1 negative"),
     ],
