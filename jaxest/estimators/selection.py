@@ -45,7 +45,9 @@ def positions_of(result: Result, index: Any) -> np.ndarray:
         raise IndexError(f"{index!r} does not fit a batch of shape {shape}: {error}.{remedy}") from None
 
 
-def names_at(result: Result, index: Any, positions: np.ndarray) -> tuple[pd.Index | None, Mapping[Hashable, Any] | None]:
+def names_at(
+    result: Result, index: Any, positions: np.ndarray
+) -> tuple[pd.Index | None, Mapping[Hashable, Any] | None]:
     """Return the labels and coords of a selection; one that is no longer a grid is labelled by its cells."""
     parts = _parts(index)
     if result.coords and positions.ndim and all(_is_positional(part) and _keeps_grid(part) for part in parts):

@@ -50,6 +50,7 @@ def labelled_arrays(result: Result, columns: Columns) -> xr.Dataset:
 
     terms, shape = result.terms, result.batch_shape
     keys = _key_columns(result, [*columns, "term", "status"])
+    dims: list[Any]
     if result.coords:
         dims, coords = list(result.coords), dict(result.coords)
         if isinstance(result.coords, Cells):
