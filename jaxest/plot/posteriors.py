@@ -63,7 +63,7 @@ def posterior(
     ax, region = style.axes(ax), f"{style.percent(level)} highest density"
     looks = {"prior": {"color": style.GREY, "linestyle": "--"}, "likelihood": {"color": style.RED, "linestyle": "-."}}
     for label, curve in curves.items():
-        ax.plot(x, curve, linewidth=1.2, marker="." * is_discrete, label=label, **looks[label.split()[0]])
+        ax.plot(x, curve, linewidth=1.2, zorder=3, marker="." * is_discrete, label=label, **looks[label.split()[0]])
     ax.plot(
         x,
         heights,

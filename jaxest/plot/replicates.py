@@ -54,7 +54,7 @@ def sampling(
     values, weights = map(np.concatenate, zip(*samples.values(), strict=True))
     if not values.size:
         raise ValueError(f"No replication has a usable {'standard error' if studentized else 'estimate'} of {term}.")
-    edges = _edges(values, weights, len(truth), bins)
+    edges = _edges(values, weights, len(values), bins)
     has_atoms = bins is None and not studentized and all(_is_lumpy(*sample) for sample in samples.values())
 
     ax = style.axes(ax)
@@ -67,8 +67,7 @@ def sampling(
             ax.vlines(atoms, 0, mass, linewidth=1, **look)
             ax.plot(atoms, mass, style.MARKERS[number % len(style.MARKERS)], color=look["color"], ms=4, label=label)
         else:
-            ax.stairs(shares / np.diff(edges), edges, fill=True, color=look["color"], alpha=0.1)
-            ax.stairs(shares / np.diff(edges), edges, linewidth=1.3, label=label, **look)
+            _draw_histogram(ax, shares / np.diff(edges), edges, len(samples) > 2, label=label, **look)
     if studentized:
         z = np.linspace(min(edges[0], -3), max(edges[-1], 3), 200)
         ax.plot(z, np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi), label="standard normal", **style.GUIDE)
@@ -122,6 +121,15 @@ def bootstrap(
     ax.plot(ends, [0, 0], "|-", color=style.BLUE, lw=2.5, ms=12, mew=2, label=f"{style.percent(level)}{kind} interval")
     ax.set_ylim(bottom=-0.05 * ax.get_ylim()[1])
     return style.finish(ax, "statistic" if term == UNNAMED else term, "density", is_filled=True)
+
+
+def _draw_histogram(ax: Axes, heights: np.ndarray, edges: np.ndarray, is_crowded: bool, **look: Any) -> None:
+    """The sides of many estimators' bars would hide each other, so their tops are joined instead."""
+    if is_crowded:
+        ax.plot((edges[:-1] + edges[1:]) / 2, heights, linewidth=1.3, **look)
+    else:
+        ax.stairs(heights, edges, fill=True, color=look["color"], alpha=0.1)
+        ax.stairs(heights, edges, linewidth=1.3, **look)
 
 
 def _usable(series: Series, is_error: bool, is_studentized: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -116,3 +116,7 @@ def _use_log_scales(ax: Axes, sizes: np.ndarray, is_power_law: bool) -> None:
         ax.set_xticks([], minor=True)
     if is_power_law:
         ax.set_yscale("log", nonpositive="mask")
+        low, high = ax.get_ylim()
+        ax.locator_params("y", subs=(1, 2, 5) if high < 100 * low else (1,))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.tick_params("y", which="minor", labelleft=False)

@@ -50,6 +50,8 @@ def finish(ax: Axes, xlabel: str, ylabel: str, is_filled: bool = False) -> Axes:
     """Name the axes and add the legend: in a free corner or, if the drawing leaves none, in room made above it."""
     ax.set(xlabel=literal(xlabel), ylabel=literal(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
+    if ax.get_xscale() == "linear":
+        ax.locator_params("x", nbins=6)
     if entries := len(ax.get_legend_handles_labels()[1]):
         place: dict[str, Any] = {}
         if is_filled:

@@ -1,0 +1,31 @@
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import jaxest as jx
+
+
+@pytest.fixture(scope="module")
+def post():
+    counts = [[0, 1], [0, 1], [-1, 0]]
+    with pytest.warns(jx.EstimationWarning, match="INVALID_DATA"):
+        return jx.posterior(dist.Poisson, counts, prior={"rate": dist.Gamma(3, 2)}, method="quadrature")
+
+
+def test_prior_likelihood_and_posterior_are_the_conjugate_ones(post, ax, drawn):
+    jx.plot.posterior(post[1], level=0.9, ax=ax)
+    x, density = drawn("posterior").get_data()
+    np.testing.assert_allclose(density, stats.gamma.pdf(x, 4, scale=1 / 4), atol=1e-3)
+    np.testing.assert_allclose(drawn("prior").get_ydata(), stats.gamma.pdf(x, 3, scale=1 / 2))
+    likelihood = x * np.exp(-2 * x)
+    np.testing.assert_allclose(drawn("likelihood").get_ydata(), likelihood / likelihood.max() * density.max())
+    shaded = drawn("90% highest").get_paths()[0].vertices[:, 0]
+    np.testing.assert_allclose([shaded.min(), shaded.max()], np.array([0.937295, 6.946114]) / 4, rtol=1e-3)
+
+
+def test_a_forest_keeps_and_flags_a_dataset_without_an_answer(post, ax):
+    jx.plot.forest(post, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0", "1", "2 (INVALID_DATA)"]
+    ends = ax.collections[0].get_segments()[0][:, 0]
+    np.testing.assert_allclose(ends, stats.gamma.ppf([0.025, 0.975], 4, scale=1 / 4), rtol=1e-4)
