@@ -21,6 +21,7 @@ from jaxest.inference.interval import Interval
 from jaxest.inference.model_check import check_model
 from jaxest.inference.pooling import pool, pooled_sd
 from jaxest.model import censoring
+from jaxest.inference.sufficiency import sufficient_statistics
 from jaxest.model.data import Data
 from jaxest.model.model import Model
 from jaxest.model.param import Param
@@ -56,4 +57,5 @@ __all__ = [
     "prior",
     "simulate",
     "study",
+    "sufficient_statistics",
 ]

@@ -22,7 +22,7 @@ from jaxest.model.datasets import MASKS, Datasets
 
 _ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
 _BYTES_PER_CALL = 1 << 22
-_CPU_BLOCK_VALUES, _CPU_LANES = 1 << 15, 128
+_CPU_BLOCK_VALUES, _CPU_LANES = 1 << 16, 128
 _ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
 
 # Reassociation lets one fused pass over the rows vectorise all its sums. NaN, inf, division and libm keep their meaning.
@@ -69,6 +69,8 @@ class Compiled:
         Takes a `Block` and a pytree of inputs that lead with B, and returns such a pytree.
     example
         Datasets, given values and inputs of the layout.
+    cpu_lanes
+        The most datasets that it pays to put in a block on a CPU.
     lanes, blocks_per_call
         Upper limits, for kernels that take long for each dataset.
     """
@@ -80,6 +82,7 @@ class Compiled:
         example: tuple[Datasets, Mapping[str, np.ndarray], Any],
         *,
         options: Mapping[str, Any],
+        cpu_lanes: int,
         lanes: int | None = None,
         blocks_per_call: int | None = None,
     ) -> None:
@@ -98,7 +101,11 @@ class Compiled:
         self._names, self.length = sorted(columns), length
 
         is_cpu = jax.default_backend() == "cpu"
-        values, most = (_CPU_BLOCK_VALUES, _CPU_LANES) if is_cpu else (_ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES)
+        values, most = (
+            (_CPU_BLOCK_VALUES, min(_CPU_LANES, cpu_lanes))
+            if is_cpu
+            else (_ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES)
+        )
         width = sum(spec.size for spec in self._specs)
         self.lanes = min(1 << max(0, (values // width).bit_length() - 1), lanes or most)
 

@@ -18,6 +18,7 @@ _LEVEL_AT_LAST = 1e-13
 _RUNGS = np.array([4.0, 16.0, 60.0, 200.0])  # How far a coordinate is pushed towards an edge.
 _NEGLIGIBLE_DROP, _CLEAR_DROP = 1e-7, 1e-4
 _NOISY_TOLERANCE = 1e-4
+_ALONG_RAY = np.array([0.5, 1.0, 4.0, 30.0])
 
 
 class Diagnosis:
@@ -38,6 +39,7 @@ class Diagnosis:
             self._edges,
             self._runaways,
             self._nonsmooth,
+            self._plateaus,
             self._flats,
         ):
             rows = np.flatnonzero((self.found.status == Status.NOT_CONVERGED) & np.isfinite(self.found.value))
@@ -159,21 +161,62 @@ class Diagnosis:
         has_moved = np.where(
             self.is_curved, np.abs(drift) > 1, (np.abs(drift) > 0.1 * np.abs(travel)) & (drift * travel > 0)
         )
-        rows, theta, drift, has_moved = (x[has_moved.any(axis=1)] for x in (rows, theta, drift, has_moved))
+        rows, drift, has_moved = (x[has_moved.any(axis=1)] for x in (rows, drift, has_moved))
         if not rows.size:
             return
-        both = self.problem.local(np.concatenate([self.start[rows], theta]), np.tile(self.index[rows], 2)).information
-        at_first, at_last = both[: len(rows)], both[len(rows) :]
-        spectrum = Spectrum.of(at_last, np.abs(np.diagonal(at_first, axis1=1, axis2=2)))
+        at_first, spectrum = self._curvature(rows)
         has_moved &= self.is_curved | (np.abs(drift) > 0.1 * spectrum.units)
         # Along the way out the curvature has vanished, though it was there at the start.
-        curvature_along = lambda information: np.abs(np.einsum("mi,mij,mj->m", drift, information, drift))
-        is_running = has_moved.any(axis=1) & (curvature_along(at_first) > 1e-3) & (spectrum.values[:, 0] < 1e-6)
+        was_bent = np.abs(np.einsum("mi,mij,mj->m", drift, at_first, drift)) > 1e-3
+        runs = has_moved.any(axis=1) & was_bent & (spectrum.values[:, 0] < 1e-6)
+        self._settle_runaways(rows[runs], Spectrum(*(x[runs] for x in spectrum)), (has_moved * drift)[runs])
+
+    def _plateaus(self, rows: np.ndarray) -> None:
+        """A climb may reach the supremum to rounding and stop. Then some ray stays level for ever, and falls behind."""
+        if not (rows := rows[self._is_level(rows)]).size:
+            return
+        theta, size = self.found.anchor[rows], len(self.is_curved)
+        travel = theta - self.start[rows]
+        lengths = np.where(self.is_curved, 1.0, np.where(theta == 0, 1.0, np.fmax(np.abs(theta), np.abs(travel))))
+        slanted = np.stack([travel * ~self.is_curved, theta * ~self.is_curved, travel], axis=1)
+        rays = np.concatenate([lengths[:, None] * np.eye(size), slanted], axis=1)
+        points = theta[:, None, None] + rays[:, :, None] * np.concatenate([_ALONG_RAY, -_ALONG_RAY])[:, None]
+        values, noise = self.problem.values_and_noise(points.reshape(len(rows), -1, size), self.index[rows])
+        drops, noise = (
+            x.reshape(len(rows), -1, 2, len(_ALONG_RAY)) for x in (self.found.value[rows, None] - values, noise)
+        )
+        is_level = (drops < _NEGLIGIBLE_DROP + np.minimum(4 * noise, _CLEAR_DROP)).all(axis=3)
+        falls = (np.isfinite(drops) & (drops > _CLEAR_DROP + 4 * noise)).any(axis=3)
+        signs = (is_level & falls[..., ::-1]) @ np.array([1.0, -1.0])
+        by_axis = np.einsum("mr,mrp->mp", signs[:, :-3], rays[:, :-3])
+        first = np.argmax(signs[:, -3:] != 0, axis=1) - 3
+        slant = (signs[:, :, None] * rays)[np.arange(len(rows)), first]
+        direction = np.where(by_axis.any(axis=1, keepdims=True), by_axis, slant)
+        if (runs := direction.any(axis=1)).any():
+            self._settle_runaways(rows[runs], self._curvature(rows[runs])[1], direction[runs])
+
+    def _curvature(self, rows: np.ndarray) -> tuple[np.ndarray, Spectrum]:
+        """The information at the start, and in its units the spectrum of that at the last iterate."""
+        points = np.concatenate([self.start[rows], self.found.anchor[rows]])
+        at_first, at_last = np.split(self.problem.local(points, np.tile(self.index[rows], 2)).information, 2)
+        return at_first, Spectrum.of(at_last, np.abs(np.diagonal(at_first, axis1=1, axis2=2)))
+
+    def _settle_runaways(self, rows: np.ndarray, spectrum: Spectrum, direction: np.ndarray) -> None:
+        """Another coordinate keeps its estimate only if a standard error's move along it costs what it should."""
         is_null = spectrum.values < 1e-9
-        is_null[:, 0] = True
-        self.found.covariance[rows[is_running]] = spectrum.inverse_without(is_null)[is_running]
-        roles = np.where(has_moved, Role.RUNAWAY, np.where(spectrum.involves(is_null), Role.FLAT, Role.REGULAR))
-        self.found.settle(rows[is_running], Status.NO_MAXIMUM, roles[is_running], drift[is_running])
+        is_null[:, :1] = True
+        covariance = spectrum.inverse_without(is_null)
+        errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        is_regular = (direction == 0) & ~spectrum.involves(is_null)
+        row, k = np.nonzero(is_regular)
+        if row.size:
+            move = 0.3 * covariance[row, k] / errors[row, k, None]
+            points = self.found.anchor[rows[row], None] + np.stack([move, -move], axis=1)
+            drops = self.found.value[rows[row], None] - self.problem.values(points, self.index[rows[row]])
+            is_regular[row, k] = ((drops > 0.005) & (drops < 0.5)).all(axis=1)
+        self.found.covariance[rows] = covariance
+        roles = np.where(direction != 0, Role.RUNAWAY, np.where(is_regular, Role.REGULAR, Role.FLAT))
+        self.found.settle(rows, Status.NO_MAXIMUM, roles, direction)
 
     def _nonsmooth(self, rows: np.ndarray) -> None:
         for smooths_kinks in nonsmooth.relaxations(self.problem):

@@ -16,6 +16,7 @@ LEVEL = 1e-6
 FARTHEST_CURVED = 300.0
 _LONGEST_CURVED_STEP = 3.0
 _LEAST_DAMPING = 1e-12
+_BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
 _COARSEST = 0.05
 _LARGEST_INFLATION = 1e9
 
@@ -95,17 +96,16 @@ class _Progress(NamedTuple):
 class _State(NamedTuple):
     """Each array costs a compiled loop of its own, so what changes together is stacked."""
 
-    theta: Array
-    here: Array  # A `Local` at theta.
-    step: Array
-    inverse: Array
-    pivots: Array
-    progress: Array
-    turns: Array
+    theta: Any
+    here: Any  # A `Local` at theta.
+    step: Any
+    inverse: Any
+    pivots: Any
+    progress: Any
+    turns: Any
 
 
 _CLIMBING, _CONVERGED, _STOPPED = 0.0, 1.0, 2.0
-_BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
 
 
 def maximise(local: Callable[[Array], Local], start: Array, controls: Controls = Controls()) -> Solution:  # noqa: B008
@@ -113,100 +113,99 @@ def maximise(local: Callable[[Array], Local], start: Array, controls: Controls =
 
     Every test is in units of the log-likelihood or of standard errors, so none depends on the units of θ.
     """
-    size, lanes = start.shape
-    free = jnp.broadcast_to(controls.free, start.shape)
-    both_free, identity = free[:, None] & free[None], np.eye(size)[:, :, None]
-    is_curved = np.broadcast_to(controls.is_curved, size)[:, None]
+    climb = _Climb(local, controls, *start.shape)
+    return climb.solution(lax.while_loop(climb.goes_on, climb.turn, climb.first(start)))
 
-    def stacked(at: Local) -> Array:
-        information = jnp.where(both_free, at.information, identity).reshape(size * size, lanes)
-        return jnp.concatenate([at.value[None], at.noise[None], jnp.where(free, at.score, 0.0), information])
 
-    def unstacked(table: Array) -> Local:
-        return Local(table[0], table[2 : size + 2], table[size + 2 :].reshape(size, size, lanes), table[1])
+class _Climb:
+    def __init__(self, local: Callable[[Array], Local], controls: Controls, size: int, lanes: int) -> None:
+        self.local, self.controls, self.size, self.lanes = local, controls, size, lanes
+        self.free = jnp.broadcast_to(controls.free, (size, lanes))
+        self.is_curved = np.broadcast_to(controls.is_curved, size)[:, None]
+        self.identity = np.eye(size)[:, :, None]
 
-    def resolution_at(theta: Array, at: Local) -> Array:
-        """The squared spacing of floats at θ, in standard errors."""
-        return _total(jnp.where(free, jnp.abs(diagonal_of(at.information)) * (2 * EPSILON * theta) ** 2, 0.0))
+    def first(self, start: Array) -> _State:
+        rows = lambda values: np.repeat(np.array(values, float)[:, None], self.lanes, axis=1)
+        nowhere, vector = rows([-np.inf, *[0] * (1 + self.size + self.size**2)]), np.zeros(start.shape)
+        progress = rows(_Progress(decrement=np.inf, shrink=1, damping=0, verdict=_CLIMBING, iterations=0))
+        return _State(start, nowhere, vector, np.zeros((self.size, *start.shape)), vector, progress, np.float64(0))
 
-    def turn(state: _State) -> _State:
-        past = _Progress(*state.progress)
-        trial = state.theta + state.step
-        table = _materialised(stacked(local(trial)))
+    def goes_on(self, state: _State) -> Array:
+        weight = jnp.where(self.controls.is_hurried, 1.0, self.lanes)  # The unhurried count for a whole block.
+        waiting = jnp.where(_Progress(*state.progress).verdict == _CLIMBING, weight, 0.0)
+        return waiting @ np.ones(self.lanes) > self.lanes // 8
+
+    def turn(self, state: _State) -> _State:
+        past, trial = _Progress(*state.progress), state.theta + state.step
+        table = lax.optimization_barrier(self._stacked(self.local(trial)))  # Else each reader evaluates it again.
         is_climbing = past.verdict == _CLIMBING
-        accept = _materialised(
-            is_climbing & _is_acceptable(unstacked(table), unstacked(state.here).value, past.decrement)
-        )
-        theta, table = jnp.where(accept, trial, state.theta), _materialised(jnp.where(accept, table, state.here))
-        here = unstacked(table)
+        accept = is_climbing & _is_acceptable(self._unstacked(table), self._unstacked(state.here).value, past.decrement)
+        theta, table = jnp.where(accept, trial, state.theta), jnp.where(accept, table, state.here)
+        here = self._unstacked(table)
 
-        damping = jnp.where(
-            is_climbing & (controls.damping > 0), _adapted(past, accept, controls.damping), past.damping
-        )
-        newton = solve_positive(
-            here.information + identity * (damping * jnp.abs(diagonal_of(here.information))), here.score
-        )
-        # Damped steps wait until the damping has made the curvature that of a maximum.
+        may_damp = self.controls.damping > 0
+        damping = jnp.where(is_climbing & may_damp, _adapted(past, accept, self.controls.damping), past.damping)
+        ridge = self.identity * (damping * jnp.abs(diagonal_of(here.information)))
+        newton = solve_positive(here.information + ridge, here.score)
+        # A cautious climb stands still until the damping has made the curvature that of a maximum.
+        is_damped = (damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER)
         shorter = past.shrink * jnp.where(past.shrink > 0.2, 0.5, jnp.maximum(past.shrink, 1e-4))
-        is_refused = (
-            (controls.damping > 0)
-            & ~newton.is_positive
-            & ((damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER))
-        )
-        shrink = jnp.where(is_refused, 0.0, jnp.where(damping > 0, 1.0, jnp.where(accept | ~is_climbing, 1.0, shorter)))
-        reach = _largest(jnp.where(is_curved, jnp.abs(newton.solution), 0.0)) * (1 / _LONGEST_CURVED_STEP)
+        shrink = jnp.where(accept | ~is_climbing | (damping > 0), 1.0, shorter)
+        shrink = jnp.where(may_damp & is_damped & ~newton.is_positive, 0.0, shrink)
+        reach = _largest(jnp.where(self.is_curved, jnp.abs(newton.solution), 0.0)) * (1 / _LONGEST_CURVED_STEP)
         step = newton.solution * (shrink / jnp.maximum(reach, 1.0))
 
-        decrement, resolution = _total(here.score * newton.solution), resolution_at(theta, here)
-        drift = _largest(jnp.abs(newton.pivots - state.pivots) / newton.pivots)
-        is_plain_step = accept & (damping == 0)
-        converged = (
-            is_plain_step
-            & newton.is_positive
-            & _is_at_top(decrement, past.decrement, drift, resolution, controls.tolerance)
-        )
-        is_level = is_plain_step & (
-            jnp.maximum(decrement, past.decrement) < controls.level + 4 * here.noise * (controls.level > 0)
-        )
-        is_stuck = (
-            ~accept & (shrink > 0) & ((shrink < 1e-40) | ~(_largest(jnp.abs(step) - EPSILON * jnp.abs(theta)) > 0))
-        )
-        is_far = _largest(jnp.where(is_curved & free, jnp.abs(theta), 0.0)) > FARTHEST_CURVED
+        now = _Progress(_total(here.score * newton.solution), shrink, damping, past.verdict, past.iterations + accept)
+        after = _State(theta, table, step, newton.inverse, newton.pivots, now, state.turns + 1)
+        verdict = jnp.where(is_climbing, self._verdict(state, after, accept, newton.is_positive), past.verdict)
+        return after._replace(progress=jnp.stack(now._replace(verdict=verdict)))
+
+    def _verdict(self, before: _State, after: _State, accept: Array, is_positive: Array) -> Array:
+        past, now, here = _Progress(*before.progress), after.progress, self._unstacked(after.here)
+        controls, resolution = self.controls, self._resolution(after.theta, here)
+        is_plain_step = accept & (now.damping == 0)
+        drift = _largest(jnp.abs(after.pivots - before.pivots) / after.pivots)
+        is_at_top = _is_at_top(now.decrement, past.decrement, drift, resolution, controls.tolerance)
+
+        level = controls.level + 4 * here.noise * (controls.level > 0)
+        is_level = is_plain_step & (jnp.maximum(now.decrement, past.decrement) < level)
+        can_move = (now.shrink > 1e-40) & (_largest(jnp.abs(after.step) - EPSILON * jnp.abs(after.theta)) > 0)
+        is_stuck = ~accept & (now.shrink > 0) & ~can_move
+        is_far = _largest(jnp.where(self.is_curved & self.free, jnp.abs(after.theta), 0.0)) > FARTHEST_CURVED
         is_lost = is_far | (here.value == -np.inf) | ((resolution > 100 * _COARSEST) & (past.iterations > 3))
-        stopped = is_level | is_stuck | is_lost | (state.turns + 1 >= controls.steps)
-        verdict = jnp.where(
-            is_climbing, jnp.where(converged, _CONVERGED, jnp.where(stopped, _STOPPED, _CLIMBING)), past.verdict
+        stops = is_level | is_stuck | is_lost | (after.turns >= controls.steps)
+        return jnp.where(is_plain_step & is_positive & is_at_top, _CONVERGED, jnp.where(stops, _STOPPED, _CLIMBING))
+
+    def solution(self, last: _State) -> Solution:
+        here, end = self._unstacked(last.here), _Progress(*last.progress)
+        converged = end.verdict == _CONVERGED
+        inflation = _largest(jnp.abs(diagonal_of(here.information)) * diagonal_of(last.inverse))
+        return Solution(
+            theta=jnp.where(converged, last.theta + last.step, last.theta),
+            value=jnp.where(converged, here.value + end.decrement / 2, here.value),
+            covariance=jnp.where(self.free[:, None] & self.free[None], last.inverse, 0.0),
+            iterations=end.iterations,
+            decrement=end.decrement,
+            noise=here.noise,
+            converged=converged,
+            is_cut_short=end.verdict == _CLIMBING,
+            is_collinear=inflation > _LARGEST_INFLATION,
+            is_exhausted=self._resolution(last.theta, here) > _COARSEST,
         )
-        progress = _materialised(jnp.stack(_Progress(decrement, shrink, damping, verdict, past.iterations + accept)))
 
-        return _State(theta, table, step, newton.inverse, newton.pivots, progress, state.turns + 1)
+    def _stacked(self, at: Local) -> Array:
+        """The objective as one array, in which a coordinate that is not free has no score and unit curvature."""
+        score = jnp.where(self.free, at.score, 0.0)
+        information = jnp.where(self.free[:, None] & self.free[None], at.information, self.identity)
+        return jnp.concatenate([at.value[None], at.noise[None], score, information.reshape(self.size**2, self.lanes)])
 
-    def goes_on(state: _State) -> Array:
-        # A dataset that is not hurried counts for the whole block.
-        waiting = jnp.where(
-            _Progress(*state.progress).verdict == _CLIMBING, jnp.where(controls.is_hurried, 1.0, lanes), 0.0
-        )
-        return waiting @ np.ones(lanes) > lanes // 8
+    def _unstacked(self, table: Array) -> Local:
+        information = table[self.size + 2 :].reshape(self.size, self.size, self.lanes)
+        return Local(table[0], table[2 : self.size + 2], information, table[1])
 
-    rows = lambda values: np.repeat(np.array(values, float)[:, None], lanes, axis=1)
-    nowhere, vector = rows([-np.inf, *[0] * (1 + size + size * size)]), np.zeros(start.shape)
-    progress = rows(_Progress(np.inf, 1, 0, _CLIMBING, 0))
-    first = _State(start, nowhere, vector, np.zeros((size, size, lanes)), vector, progress, np.float64(0))  # type: ignore[arg-type]
-    last = lax.while_loop(goes_on, turn, first)
-    here, end = unstacked(last.here), _Progress(*last.progress)
-    converged = end.verdict == _CONVERGED
-    return Solution(
-        theta=jnp.where(converged, last.theta + last.step, last.theta),
-        value=jnp.where(converged, here.value + end.decrement / 2, here.value),
-        covariance=jnp.where(both_free, last.inverse, 0.0),
-        iterations=end.iterations,
-        decrement=end.decrement,
-        noise=here.noise,
-        converged=converged,
-        is_cut_short=end.verdict == _CLIMBING,
-        is_collinear=_largest(jnp.abs(diagonal_of(here.information)) * diagonal_of(last.inverse)) > _LARGEST_INFLATION,
-        is_exhausted=resolution_at(last.theta, here) > _COARSEST,
-    )
+    def _resolution(self, theta: Array, at: Local) -> Array:
+        """The squared spacing of floats at θ, in standard errors."""
+        return _total(jnp.where(self.free, jnp.abs(diagonal_of(at.information)) * (2 * EPSILON * theta) ** 2, 0.0))
 
 
 def _is_acceptable(there: Local, value: Array, decrement: Array) -> Array:
@@ -231,11 +230,6 @@ def _adapted(past: _Progress, accept: Array, initial: Any) -> Array:
         past.damping * 4, jnp.where((past.damping == 0) & (past.iterations < _BOLD_AFTER), initial, _LEAST_DAMPING)
     )
     return jnp.where(accept & (past.shrink > 0), lowered, raised)
-
-
-def _materialised(x: Array) -> Array:
-    """Keep XLA from computing ``x`` again in each loop that reads it."""
-    return lax.optimization_barrier(x)
 
 
 def _total(x: Array) -> Array:

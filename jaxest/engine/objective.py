@@ -22,6 +22,8 @@ from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, CannotStage, Gr
 from jaxest.engine.staging.reading import Reader
 from jaxest.engine.staging.staged import Expression, Staged
 
+_NANOSECONDS_PER_STEP, _UNSTAGED_ROW_COST, _FEWEST_LANES = 50_000, 40.0, 4
+
 
 class Signature(NamedTuple):
     """The shapes of θ, and by name of one dataset's given values and of one row's columns and shared covariates."""
@@ -76,6 +78,11 @@ class Objective:
             other.staged = Staged(self.calculus, rewrite(self.graph, self.staged.expression, *options), self.size)
             other.cache, self.cache[rewrite, options] = {}, other
         return self.cache[rewrite, options]
+
+    def lanes(self, length: int) -> int:
+        """Return how many datasets make a step's work outweigh its overhead; more would only slow a small batch."""
+        cost = max(self.staged.row_cost, 1e-3) if self.staged else _UNSTAGED_ROW_COST
+        return max(_FEWEST_LANES, 1 << int(_NANOSECONDS_PER_STEP / (cost * length)).bit_length())
 
     def read(self, traced: Any) -> list[np.ndarray]:
         """Return the outputs of a function traced by this objective's signature, as arrays of nodes."""

@@ -168,6 +168,7 @@ class Problem:
                         example,
                         options=FAST_SUMS if fast_sums else {},
                         lanes=lanes,
+                        cpu_lanes=objective.lanes(length),
                         blocks_per_call=blocks_per_call,
                     )
             return objective.cache[key]

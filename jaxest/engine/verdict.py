@@ -58,19 +58,10 @@ class Maximum:
     def of(cls, solution: Solution, origin: np.ndarray, given: Mapping[str, np.ndarray]) -> Maximum:
         """Accept what the solver verified; the rest is NOT_CONVERGED until more is known."""
         is_sound = solution.converged & ~solution.is_collinear & ~solution.is_exhausted
-        status = np.where(is_sound, np.int8(Status.CONVERGED), np.int8(Status.NOT_CONVERGED))
+        status = (~is_sound).view(np.int8) * np.int8(Status.NOT_CONVERGED)
         theta, roles = solution.theta, np.zeros(solution.theta.shape, np.int8)
-        return cls(
-            theta,
-            theta.copy("K"),
-            origin.copy("K"),
-            solution.value,
-            solution.covariance,
-            status,
-            roles,
-            solution.iterations,
-            given,
-        )
+        arrays = solution.value, solution.covariance, status, roles, solution.iterations
+        return cls(theta, theta.copy("K"), origin.copy("F"), *arrays, given)
 
     def take(self, index: Any) -> Maximum:
         """Return the outcome for some of the datasets."""

@@ -191,6 +191,14 @@ def test_lifetimes_that_cannot_be_estimated():
     assert abs(fit.loglik[0]) < 1e-9 and fit.loglik[1] == np.inf and "no failures" in fit.reason(0)
 
 
+def test_a_supremum_that_rounding_reaches_is_still_no_maximum():
+    fit = jx.fit(dist.LogNormal, jx.Data(np.full(9, 30.0), right_censored=np.ones(9, bool)))
+    assert fit.status == Status.NO_MAXIMUM and not np.isfinite(list(fit.params.values())).any()
+    x = np.linspace(-2, 2, 30)
+    deep = jx.fit(LOGISTIC, jx.Data(x > 0, covariates=design(x, np.cos(9 * x))), start={"beta": [0, 3e3, 0]})
+    assert deep.status == Status.NO_MAXIMUM and not np.isfinite(deep.params["beta"]).any()
+
+
 @pytest.mark.parametrize("family", [dist.Normal, dist.Gamma, dist.Weibull])
 def test_constant_data_are_unbounded(family):
     fit = jx.fit(family, np.repeat([[3.7], [1.0], [0.1], [2e9]], 7, axis=1))

@@ -14,13 +14,14 @@ from jax import Array, lax
 from jaxest.engine.newton import EPSILON, Local
 from jaxest.engine.staging import functions
 from jaxest.engine.staging.calculus import Calculus, variables_of
-from jaxest.engine.staging.emission import Emitter
+from jaxest.engine.staging.emission import Emitter, computed_from
 from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node, in_order
 from jaxest.engine.staging.splitting import Splitter, Wall, splitter_for, sums_over_rows, without_walls
 
 # The information has the square of this many entries, and each is compiled on its own.
 _MOST_SCALARS = 16
 _TILE = 1_024
+_COSTS = {"call": 300.0, "elementwise": 5.0, "pow": 10.0, "exp": 0.8, "log": 1.0, "log1p": 1.0, "softplus": 1.5}
 
 
 class Expression(NamedTuple):
@@ -94,6 +95,11 @@ class Staged:
     def is_collapsed(self) -> bool:
         """Whether sufficient statistics leave nothing to do per row."""
         return not any(node.is_mixed for node in in_order([self.totals[()]]))
+
+    @functools.cached_property
+    def row_cost(self) -> float:
+        """Roughly the nanoseconds that one row takes at each step."""
+        return sum(_COSTS.get(node.op, 0.06) for node in in_order(self.roots(), computed_from) if node.is_mixed)
 
     def local(self, emit: Emitter, order: int, with_value: bool = True) -> Local:
         """Return the value and the derivatives up to ``order``; the others are None."""
