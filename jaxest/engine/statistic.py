@@ -1,7 +1,10 @@
 """A user's statistic, written with JAX or with NumPy, as a function that returns one flat vector."""
 
+import contextlib
 import inspect
 import math
+import pickle
+import random
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
@@ -71,7 +74,7 @@ class Statistic:
         if self.traceable and shapes not in self._traces:
             arguments = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
             try:
-                self._traces[shapes] = Traced.of(lambda *columns: self._flat(jnp, columns), *arguments)
+                self._traces[shapes] = self._repeatable_trace(arguments)
             except Exception:  # If the fault is not NumPy's refusal of tracers, calling the function shows it.
                 self._traces[shapes] = None
         return self._traces[shapes] if self.traceable else None
@@ -89,6 +92,15 @@ class Statistic:
                     errors[row] = f"{type(error).__name__}: {error}"
         return values, errors
 
+    def _repeatable_trace(self, arguments: Sequence[Any]) -> tuple[Traced, list[Any]] | None:
+        """Return None if the function draws outside JAX, as a trace would keep one draw for every dataset."""
+        before = _random_state(self._function)
+        first, second = (Traced.of(lambda *columns: self._flat(jnp, columns), *arguments) for _ in range(2))
+        is_same = first[0] == second[0] and all(
+            a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(first[1], second[1], strict=True)
+        )
+        return first if is_same and _random_state(self._function) == before else None
+
     def _learn_from(self, columns: Sequence[np.ndarray]) -> Exception | None:
         copies = lambda: [np.array(column, float) for column in columns]
         traced = self.trace(tuple(column.shape for column in columns))
@@ -104,7 +116,7 @@ class Statistic:
             if direct is None:
                 return None
             self._takes_axis = self._agrees_along_rows(copies(), direct)
-            # NumPy code can trace yet mean something else: y.sort() copies, and np.random draws only once.
+            # NumPy code can trace yet mean something else: y.sort() copies.
             self.traceable = traced is not None and _agree(traced[0](traced[1], *copies())[0], direct)
         return None
 
@@ -150,6 +162,17 @@ class Statistic:
         if shapes != self.shapes:
             raise ValueError(f"The statistic returned shapes {self.shapes} and then {shapes}; they must not vary.")
         return xp.concatenate([arrays[name].ravel() for name in self.shapes])
+
+
+def _random_state(function: Callable[..., Any]) -> bytes:
+    """The state of the global generators and of those that the function names: two coin flips may agree by chance."""
+    function = inspect.unwrap(function)
+    named = [*getattr(function, "keywords", {}).values(), *(getattr(function, "__defaults__", None) or ())]
+    with contextlib.suppress(TypeError, ValueError):  # Only a Python function shows its variables.
+        variables = inspect.getclosurevars(getattr(function, "func", function))
+        named += [*variables.nonlocals.values(), *variables.globals.values()]
+    generators = [value for value in named if isinstance(value, np.random.Generator | np.random.RandomState)]
+    return pickle.dumps((np.random.get_bit_generator().state, random.getstate(), generators))
 
 
 def _agree(first: Any, second: np.ndarray) -> bool:

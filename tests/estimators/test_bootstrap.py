@@ -102,6 +102,13 @@ def test_the_answer_depends_on_neither_cores_nor_neighbours(monkeypatch):
     assert abs(np.corrcoef(expected[:2])[0, 1]) < 4 / np.sqrt(30_000)
 
 
+def test_a_statistic_that_draws_outside_jax_draws_for_each_resample():
+    rng = np.random.default_rng(0)
+    coins = [lambda y: 0 * y.mean() + rng.integers(2)] * 8  # One trace would match a direct call half of the time.
+    for statistic in (*coins, lambda y: 0 * jnp.mean(y) + np.random.default_rng().random()):
+        assert len(np.unique(jx.bootstrap(statistic, np.arange(5.0), resamples=50, seed=0).replicates["statistic"])) > 1
+
+
 def test_a_new_closure_compiles_nothing_and_is_never_stale():
     shift, power = np.zeros(2), 1
     statistic = lambda y: jnp.mean(y) ** power + shift
