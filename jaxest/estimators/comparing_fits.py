@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,8 @@ from jaxest.engine.verdict import Role
 from jaxest.estimators.calibration import Calibration
 from jaxest.inference.hypotheses import HypothesisTest
 from jaxest.inference.interval import choose
-from jaxest.inference.null_tests import AT_A_WALL, Null
-from jaxest.inference.profile import NO_MAXIMUM
+from jaxest.inference.null_tests import AT_A_WALL, ON_AN_EDGE, Null, p_value_at_edge
+from jaxest.inference.profile import NO_MAXIMUM, Profiler
 from jaxest.inference.profile_search import BETTER_BY
 from jaxest.model.arguments import check_count
 from jaxest.model.binding import covariate_names
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from jaxest.estimators.likelihood_result import LikelihoodResult
 
 _TITLES = {"likelihood_ratio": "Likelihood-ratio test", "score": "Score test", "wald": "Wald test"}
+_SAME_FIT = 1e-5  # A likelihood-ratio statistic below this does not tell two fits apart.
 _NOT_NESTED = "The null fits better than the full model, so it is not a special case, or the full fit needs restarts=."
 
 
@@ -85,7 +87,27 @@ def _test_nested(
     walls = [(maximum.roles == Role.WALL).sum(axis=1) for maximum in (full, small)]
     is_irregular = (walls[0] != walls[1]) | (len(fit.problem.integers) != len(null.problem.integers))
     troubles = dict.fromkeys(np.flatnonzero(is_irregular & is_usable).tolist(), AT_A_WALL) | troubles
-    return df, statistic, np.where(is_irregular, np.nan, special.chdtrc(df, statistic)), troubles
+    p_value = special.chdtrc(df, statistic)
+    if _lies_on_edge(fit, small.value, np.where(is_irregular, np.nan, statistic)):
+        # If one edge removes several parameters, the null leaves the others unidentified.
+        p_value = p_value_at_edge(df, statistic) if df == 1 else np.full_like(statistic, np.nan)
+        troubles = dict.fromkeys(np.flatnonzero(is_usable).tolist(), ON_AN_EDGE) | troubles
+    return df, statistic, np.where(is_irregular, np.nan, p_value), troubles
+
+
+def _lies_on_edge(fit: LikelihoodResult, null_value: np.ndarray, statistic: np.ndarray) -> bool:
+    """Whether the full model, with a coordinate held at an edge, has the null's maximum.
+
+    That is a property of the two models, so it is tried on the one dataset that tells them apart best.
+    """
+    if fit.problem.integers or not (statistic > _SAME_FIT).any():
+        return False
+    index, space = np.array([np.nanargmax(statistic)]), fit.problem.space
+    for held, edge in itertools.product(np.eye(space.size, dtype=bool)[space.is_curved], (-np.inf, np.inf)):
+        value = Profiler(fit.problem, fit.maximum).held_maximum(index, held, np.array([[edge]])).value
+        if np.isclose(value, null_value[index], rtol=1e-12, atol=_SAME_FIT / 4).all():
+            return True
+    return False
 
 
 def _check_comparable(fit: LikelihoodResult, null: LikelihoodResult) -> None:

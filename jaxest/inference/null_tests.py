@@ -55,9 +55,8 @@ class Null:
         theta, statistic = self.fit()
         p_value = special.chdtrc(self.df, statistic)
         rows = np.flatnonzero(self.edges)
-        if rows.size:  # Half of the estimates would pass the edge, and lose a degree of freedom.
-            fewer = special.chdtrc(self.df - 1, statistic[rows]) if self.df > 1 else statistic[rows] < 1e-8
-            p_value[rows] = (np.where(statistic[rows] < 1e-8, 1, p_value[rows]) + fewer) / 2
+        if rows.size:
+            p_value[rows] = p_value_at_edge(self.df, statistic[rows])
             self._refuse(p_value, rows[(self.edges[rows] > 1) | ~self._is_identified(theta, rows)], ON_AN_EDGE)
         rows = np.flatnonzero(self.walls)
         if rows.size:
@@ -107,6 +106,12 @@ class Null:
     def _refuse(self, p_value: np.ndarray, rows: np.ndarray, reason: str) -> None:
         p_value[rows] = np.nan
         self.profiler.note(rows, reason)
+
+
+def p_value_at_edge(df: int, statistic: np.ndarray) -> np.ndarray:
+    """Return the p-value for a null at one edge: half of the estimates would pass it, and lose a degree of freedom."""
+    fewer = special.chdtrc(df - 1, statistic) if df > 1 else 0.0
+    return np.where(statistic < 1e-8, 1.0, (special.chdtrc(df, statistic) + fewer) / 2)
 
 
 def _expected_information(problem: Problem, theta: np.ndarray, observed: np.ndarray) -> np.ndarray:

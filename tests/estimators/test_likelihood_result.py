@@ -101,6 +101,24 @@ def test_a_null_on_the_edge_halves_the_p_value():
     np.testing.assert_allclose(jx.fit(model, y).test({"effect": 0}).p_value, [stats.norm.sf(1.5), 1])
 
 
+def test_a_smaller_model_on_the_edge_halves_the_p_value_or_is_refused():
+    y = np.array([[0.5, 1.0, 0.2, 1.3], [-0.5, -1.0, 0.2, 0.3]])
+    params = {"effect": constraints.nonnegative, "sd": constraints.positive}
+    full = jx.fit(jx.Model(lambda effect, sd: dist.Normal(effect, sd), params), y)
+    none = jx.fit(dist.Normal, y, fixed={"loc": 0.0})
+    statistic = 4 * np.log(np.mean(y[0] ** 2) / y[0].var())
+    np.testing.assert_allclose(full.test(none).p_value, [stats.chi2.sf(statistic, 1) / 2, 1], rtol=1e-6)
+
+    def mixture(y, share, a, b):
+        return jnp.logaddexp(jnp.log1p(-share) - (y - a) ** 2 / 2, jnp.log(share) - (y - b) ** 2 / 2)
+
+    model = jx.Model(mixture, {"share": constraints.unit_interval, "a": constraints.real, "b": constraints.real})
+    y = np.array([-0.5, 0.1, 0.4, 3.9, 4.2])
+    one_component = jx.fit(jx.Model(lambda y, loc: -((y - loc) ** 2) / 2, {"loc": constraints.real}), y)
+    with pytest.warns(EstimationWarning, match="on an edge"):
+        assert np.isnan(jx.fit(model, y, start={"share": 0.5, "a": 0.0, "b": 4.0}).test(one_component).p_value)
+
+
 def test_a_null_at_the_end_of_the_support_is_exact():
     fit = jx.fit(dist.Uniform, np.array([0.3, 1.4, 2.0]), fixed={"low": 0.0})
     np.testing.assert_allclose([fit.test({"high": high}).p_value for high in (4, 1)], [1 / 8, 0])
