@@ -21,6 +21,7 @@ from jaxest.model.space import Space
 
 _AT_THE_EDGE = 15.0  # A log or logit beyond this, where a search stalls, was heading for its edge.
 _OUT_OF_REACH = 250.0  # The solver follows a log or logit little further.
+_PAST_A_POLE = 1e-3  # A share of the distance from the estimate; a search ends much nearer to its pole than this.
 
 NO_MAXIMUM = "The fit has no finite maximum of the log-likelihood to measure from; see .reason()."
 LOST = (
@@ -170,8 +171,26 @@ class Profiler:
             # The search starts a rounding error away from an estimate at an edge.
             ends[left] = np.where(search.sign * (search.ends - estimates[left]) < 0, estimates[left], search.ends)
             self.note(index[search.outcome == Outcome.LOST], LOST)
+            if isinstance(goal, Functions):
+                wraps = self._passes_pole(goal, search, index, entry, estimates[left])
+                ends[index[wraps], entry[wraps]] = -np.inf, np.inf
         ends[self.is_spoiled] = np.nan
         return ends
+
+    def _passes_pole(
+        self, goal: Functions, search: Search, index: np.ndarray, entry: np.ndarray, estimates: np.ndarray
+    ) -> np.ndarray:
+        """Return the searches that reached infinity where the function changes sign, as a ratio's does at zero.
+
+        Just beyond, it is as likely and infinite the other way, so only the whole line holds its confidence set.
+        """
+        rows = np.flatnonzero(np.isinf(search.ends) & np.isfinite(estimates))
+        if not rows.size:
+            return rows
+        last = search.last.theta[rows]
+        beyond = last + _PAST_A_POLE * (last - self.maximum.anchor[index[rows]])
+        values = goal.at(self.problem, index[rows], beyond)[np.arange(rows.size), entry[rows]]
+        return rows[search.sign[rows] * (values - estimates[rows]) < 0]
 
     def _search_coordinates(
         self, index: np.ndarray, entry: np.ndarray, roots: np.ndarray, spare: np.ndarray, at_zero: Any = False

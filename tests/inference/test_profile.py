@@ -95,6 +95,15 @@ def test_a_function_that_turns_inside_the_interval():
     assert fit[:0].interval()["loc"].low.shape == (0, 2)
 
 
+def test_a_reciprocal_gets_the_whole_line_where_its_denominator_may_be_zero():
+    fit = jx.fit(dist.Normal, np.add.outer([0.5, -0.5, 3.0], [-1.0, 1.0, -2.0, 2.0]), fixed={"scale": 1.0})
+    ends = fit.derive(ratio=lambda loc: 1 / loc, square=lambda loc: 1 / loc**2).interval()
+    half = stats.norm.ppf(0.975) / 2
+    expected = [[-np.inf, -np.inf, 1 / (3 + half)], [np.inf, np.inf, 1 / (3 - half)]]
+    np.testing.assert_allclose(ends["ratio"], expected, rtol=1e-6)
+    np.testing.assert_allclose([end[0] for end in ends["square"]], [(0.5 + half) ** -2, np.inf], rtol=1e-6)
+
+
 def test_coverage():
     fit = jx.fit(dist.Normal, np.random.default_rng(0).normal(5, 2, (4000, 12)))
     # A large-sample interval's own coverage at n = 12 follows from Student's t and from chi-square.
