@@ -26,6 +26,7 @@ _TOLERANCE = 1e-12
 _PROBES = (2.4, 0.2, -1.3)  # On the log scale the first is large enough for a t's or a Pareto's moments to exist.
 _NEW_DIRECTION = 1e-6
 _DIFFERENCE = 1e-6
+_LEAST_SPREAD = 1e-9  # In standard errors; an even moment below it is the rounding error of constant data.
 
 
 @dataclass(frozen=True)
@@ -155,14 +156,19 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array], equat
         centre = jax.vmap(at_anchor)(block.given, design)[0]
     observed, scales, spread = _sample_moments(block, equations.moments, centre)
     scales = jnp.where(np.arange(len(free))[:, None] < free.sum(axis=0), scales, 0.0)
+    # An even moment's log is nearly linear in the logs of the parameters, so matching it takes far fewer steps.
+    is_even = np.array([len(set(moment)) == 1 and len(moment) % 2 == 0 for moment in equations.moments])
+    is_logged = is_even[:, None] & (observed * scales > _LEAST_SPREAD)
 
     def residuals(theta: Array) -> tuple[Array, Array]:
         values, slopes = jax.vmap(lambda *one: equations.linearised(*one)[:2], (1, 0, 0), -1)(
             theta, block.given, design
         )
-        is_used = scales > 0
-        slopes = jnp.where(is_used[:, None] & free[None], slopes * scales[:, None], 0.0)
-        return jnp.where(is_used, (values - observed) * scales, 0.0), slopes
+        is_used, ratio = scales > 0, values / observed
+        gaps = jnp.where(is_logged, observed * jnp.log(ratio), values - observed)
+        factors = jnp.where(is_logged, scales / ratio, scales)
+        slopes = jnp.where(is_used[:, None] & free[None], slopes * factors[:, None], 0.0)
+        return jnp.where(is_used, gaps * scales, 0.0), slopes
 
     controls = Controls(_STEPS, free, equations.source.space.is_curved, tolerance=_TOLERANCE, level=1e-5 * _TOLERANCE)
     found = maximise(lambda theta: gauss_newton(*residuals(theta), jnp.abs(observed) * scales), start, controls)

@@ -21,6 +21,13 @@ def test_gamma_estimates_and_errors_match_the_formulas_in_any_units():
     assert_allclose(derived.se["mean"], y.std(1) / np.sqrt(30), rtol=1e-8)
 
 
+def test_pareto_samples_with_tails_of_any_weight_are_solved():
+    y = np.random.default_rng(0).random((200, 30)) ** -np.geomspace(0.01, 2, 200)[:, None]
+    with pytest.warns(EstimationWarning, match="BOUNDARY"):  # The estimated threshold is often above the least value.
+        found = jx.moments(dist.Pareto, y)
+    assert_allclose(found.params["alpha"], 1 + np.sqrt(1 + y.mean(1) ** 2 / y.var(1)), rtol=1e-9)
+
+
 def test_bad_datasets_are_flagged_and_leave_the_others_alone():
     y = np.random.default_rng(1).gamma(2.0, size=(4, 30))
     y[1, 2], y[2, 0], y[3] = -1.0, np.nan, 2.0
