@@ -5,6 +5,7 @@ Run as ``python benchmarks/growth.py [SECTION ...]`` on Linux, whose counters gi
 """
 
 import argparse
+import compileall
 import gc
 import re
 import tempfile
@@ -121,6 +122,7 @@ def leaks(clock: Clock) -> None:
 
 def first_answer(clock: Clock) -> None:
     """A new process, and JAX's persistent cache"""
+    compileall.compile_dir(Path(jx.__file__).parent, quiet=1)  # As installing does.
     print_header("Cache", "Importing jaxest after NumPyro", "First fit")
     with tempfile.TemporaryDirectory() as folder:
         cache = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}

@@ -1,7 +1,7 @@
 """The block function of the generalised method of moments."""
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -43,6 +43,9 @@ class Conditions(Model):
             raise ValueError("conditions must take the observation as `y`, as in lambda y, mu: y - mu.")
         super().__init__(fn, params, event_shape=event_shape)
 
+    def fingerprint(self) -> Hashable | None:
+        return self._fingerprint_of_parts()
+
     def at(self, values: Values) -> Array:
         """Return the conditions for one row, as a vector."""
         return jnp.hstack([jnp.ravel(part) for part in jax.tree.leaves(self.fn(values))]).astype(float)
@@ -54,8 +57,12 @@ class Conditions(Model):
 def count_conditions(problem: Problem) -> int:
     """Return the number of conditions."""
     theta, given, columns, shared = problem.objective.signature
-    source = Parametrised(problem.model, problem.space)
-    return jax.eval_shape(lambda *values: _of_row(source, *values), theta, given, columns | shared).size
+    source, cache = Parametrised(problem.model, problem.space), problem.objective.cache
+    if count_conditions not in cache:
+        cache[count_conditions] = jax.eval_shape(
+            lambda *values: _of_row(source, *values), theta, given, columns | shared
+        ).size
+    return cache[count_conditions]
 
 
 def _of_row(source: Parametrised, theta: Array, given: Values, row: Values) -> Array:

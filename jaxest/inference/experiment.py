@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -127,7 +127,7 @@ class Experiment:
         pending = list(range(len(self.theta)))
         for resolution in RESOLUTIONS:
             if pending:
-                average = _compiled(partial(self._averages, resolution), *self._point(0), designs, weights)
+                average = self._compiled_averages(resolution, *self._point(0), designs, weights)
                 found |= {index: Expected(*average(*self._point(index), designs, weights)) for index in pending}
                 pending = [index for index in pending if np.isnan(found[index].information).any()]
         return Expected(*map(np.stack, zip(*found.values(), strict=True)))
@@ -150,6 +150,17 @@ class Experiment:
     def _point(self, index: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return self.theta[index], {name: v[index] for name, v in self.values.items() if name not in self.space.params}
 
+    def _compiled_averages(self, resolution: int, *example: Any) -> Callable[..., Any]:
+        """Tracing takes a hundred times longer than running, so it is skipped for a model whose code is known."""
+        build = lambda: _compiled(partial(self._averages, resolution), *example)
+        if self.model.sample or (code := self.model.fingerprint()) is None:  # It does not cover a sampler.
+            return build()
+        leaves, layout = jax.tree.flatten(example)
+        shapes = tuple((x.shape, x.dtype) for x in leaves)
+        return _built(
+            _Recipe((code, tuple(self.space.params), self.space.reparameterize, resolution, layout, shapes), build)
+        )
+
     def _averages(self, resolution: int, theta: Any, given: Row, designs: Row, weights: Any) -> Any:
         params_at = Parametrised(self.model, self.space).params_at(given)
 
@@ -170,9 +181,21 @@ class Experiment:
         return scores.mean(axis=0), scores.T @ scores / len(scores)
 
 
+@dataclass(frozen=True)
+class _Recipe:
+    key: Hashable
+    build: Callable[[], Callable[..., Any]] = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _built(recipe: _Recipe) -> Callable[..., Any]:
+    return recipe.build()
+
+
 def _compiled(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """Compile a function by what it computes now, so that an equal model compiles nothing and none is stale."""
     traced, constants = Traced.of(function, *example)
+    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in constants]  # The user may change theirs.
     return lambda *arguments: [np.asarray(x) for x in _evaluate(traced, constants, jax.tree.leaves(arguments))]
 
 

@@ -130,11 +130,13 @@ class Model:
 
     def fingerprint(self) -> Hashable | None:
         """Return a key shared only by models with the same likelihood, or None if only a trace can tell."""
-        if type(self) is not Model:
-            return None
+        return self._fingerprint_of_parts() if type(self) is Model else None
+
+    def _fingerprint_of_parts(self) -> Hashable | None:
         functions = [part and part.function for part in (self.fn, self.logcdf, self.logsf)]
         params = [(name, param.constraint, param.shape) for name, param in self.params.items()]
-        return fingerprint((functions, params, self.event_shape, self.support, self.is_joint))
+        key = fingerprint((functions, params, self.event_shape, self.support, self.is_joint))
+        return key and (type(self), key)
 
     @property
     def is_bare(self) -> bool:
