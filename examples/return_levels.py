@@ -24,5 +24,7 @@ levels = century.to_xarray(0.95).sel(term="mm")
 print(fit, levels.sel(lat=48, lon=4, method="nearest"), sep="\n")
 
 if len(sys.argv) > 1:
-    maps = levels[["low", "estimate", "high"]].to_dataarray("100-year rainfall", "mm").plot(col="100-year rainfall")
+    ends = levels[["low", "estimate", "high"]].to_dataarray("end", "100-year rainfall (mm)")
+    maps = ends.plot(col="end", robust=True)
+    maps.set_titles("{value}")
     maps.fig.savefig(f"{sys.argv[1]}/return_levels.png")

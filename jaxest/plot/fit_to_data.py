@@ -118,9 +118,9 @@ def qq(fit: Fit, *, level: float = DEFAULT_LEVEL, seed: int | None = 0, ax: Axes
 
     ax = style.axes(ax)
     if is_complete and not fitted.is_discrete:
-        band = (fitted.quantile(special.betaincinv(ranks, n + 1 - ranks, p)) for p in (below, 1 - above))
+        low, high = (fitted.quantile(special.betaincinv(ranks, n + 1 - ranks, p)) for p in (below, 1 - above))
         label = f"{style.percent(level)} pointwise band"
-        ax.fill_between(expected, *band, color=style.BLUE, label=label, **style.SHADE)
+        ax.fill_between(expected, low, high, color=style.BLUE, label=label, **style.SHADE)
     ax.plot(expected[[0, -1]], expected[[0, -1]], color=style.BLUE, linewidth=1)
     ax.plot(expected, observed, "o", color=style.INK, markersize=2.5, label=sample.estimator)
     return style.finish(ax, f"{'fitted' if fitted.name == 'fit' else fitted.name} quantile", fitted.quantity)

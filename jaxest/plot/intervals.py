@@ -136,9 +136,11 @@ def _draw_rows(ax: Axes, estimate: np.ndarray, ends: Interval, is_flagged: np.nd
     left, right = ax.get_xlim()
     ax.set(xlim=(left, right), ylim=(len(rows) - 0.3, -0.7))
     low, high = np.clip(ends, left, right)
+    # Crowded lines merge, and would hide the estimates.
+    width, opacity = 1.3 if is_roomy else 0.9, 1.0 if len(rows) <= _MOST_NAMED else 0.3
     for chosen, colour, marker in ((~is_flagged, style.BLUE, "o"), (is_flagged, style.RED, "D")):
         look: dict[str, Any] = {"color": colour, "markersize": 4 if is_roomy else 2, "linestyle": "none"}
-        ax.hlines(rows[chosen], low[chosen], high[chosen], colour, linewidth=1.3 if is_roomy else 0.9)
+        ax.hlines(rows[chosen], low[chosen], high[chosen], colour, linewidth=width, alpha=opacity)
         ax.plot(estimate[chosen & is_shown[0]], rows[chosen & is_shown[0]], marker=marker, **look)
         for is_open, edge, arrow in ((ends.low < left, left, "<"), (ends.high > right, right, ">")):
             if (at := rows[chosen & is_open]).size:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from jaxest.distributions import catalogue
+from jaxest.engine.problem import Problem
 from jaxest.engine.warning import silenced
 from jaxest.estimators.bayes import kernels
 from jaxest.estimators.bayes.posterior import no_data
 from jaxest.estimators.bayes.posterior_result import Posterior
 from jaxest.estimators.bayes.target import Target, log_slope
+from jaxest.estimators.fit_result import Fit
 from jaxest.estimators.mle import fit
 from jaxest.inference.interval import DEFAULT_LEVEL
 from jaxest.inference.marginals import Atoms, Marginal
@@ -61,9 +63,9 @@ def posterior(
     curves = _ingredients(post, term, x, heights) if post.belief.origin is post.belief and not is_prior else {}
 
     ax, region = style.axes(ax), f"{style.percent(level)} highest density"
-    looks = {"prior": {"color": style.GREY, "linestyle": "--"}, "likelihood": {"color": style.RED, "linestyle": "-."}}
     for label, curve in curves.items():
-        ax.plot(x, curve, linewidth=1.2, zorder=3, marker="." * is_discrete, label=label, **looks[label.split()[0]])
+        colour, dashes = (style.GREY, "--") if label.startswith("prior") else (style.RED, "-.")
+        ax.plot(x, curve, dashes, color=colour, linewidth=1.2, zorder=3, marker="." * is_discrete, label=label)
     ax.plot(
         x,
         heights,
@@ -120,12 +122,7 @@ def _ingredients(post: Posterior, term: str, x: np.ndarray, heights: np.ndarray)
     scaled = lambda logs, height: height * np.exp(logs - np.max(logs, where=np.isfinite(logs), initial=-np.inf))
     log_prior, is_alone = _log_prior(target, name, entry, x), len(post.terms) == 1
     curves = {} if log_prior is None else {"prior": np.exp(log_prior)}
-    if target.prior.discrete:
-        if not is_alone:
-            return curves
-        at_each = target.take(np.zeros(len(x), int), {name: x}).problem
-        loglik = kernels.values(at_each, np.zeros((len(x), 1, 0)), np.arange(len(x)))[:, 0]
-    elif (loglik := _profile(target, term, x)) is None:
+    if (loglik := _loglik(target, term, x, is_alone)) is None:
         return curves
     if not curves and is_alone and not target.prior.discrete:
         theta = target.space.free(name, x.reshape(-1, *post.belief.shapes[name]))
@@ -153,14 +150,18 @@ def _log_prior(target: Target, name: str, entry: int, x: np.ndarray) -> np.ndarr
     return np.broadcast_to(log_density, (len(x), *param.shape)).reshape(len(x), -1)[:, entry]
 
 
-def _profile(target: Target, term: str, x: np.ndarray) -> np.ndarray | None:
-    model, datasets = target.model, target.problem.datasets
+def _loglik(target: Target, term: str, x: np.ndarray, is_alone: bool) -> np.ndarray | None:
+    model, datasets, name = target.model, target.problem.datasets, term.partition("[")[0]
     if isinstance(model, NumPyroModel):
         if model.random_effects:
             return None
         model = model.with_priors(())
-    if not target.unknowns[term.partition("[")[0]].is_interval:
+    if target.prior.discrete and is_alone:
+        rows = np.arange(len(x))
+        problem = Problem.of(model, datasets.take(0 * rows), {**target.problem.take(0 * rows).given, name: x})
+        return kernels.values(problem, np.zeros((len(x), 1, 0)), rows)[:, 0]
+    if target.prior.discrete or not target.unknowns[name].is_interval:
         return None
     with silenced():  # A posterior needs no maximum; where the profile fails, the curve has a gap.
-        loglik = fit(model, datasets, fixed=target.problem.given).profile(term, x).loglik[:, 0]  # type: ignore[union-attr]
+        loglik = cast(Fit, fit(model, datasets, fixed=target.problem.given)).profile(term, x).loglik[:, 0]
     return loglik if np.isfinite(loglik).any() else None

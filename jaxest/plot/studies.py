@@ -82,7 +82,7 @@ def performance(
         ax.plot(rows[x], value, marker=marker, markersize=4, linewidth=1.3, label=_label(lines, keys), **look)
         ax.fill_between(rows[x], value - error, value + error, color=look["color"], **style.SHADE)
     _draw_reference(ax, study, table, measure, x, others)
-    if against == "n" and table[x].max() >= 5 * table[x].min():
+    if against == "n" and table[x].max() >= 3 * table[x].min():
         _use_log_scales(ax, np.unique(table[x]), measure in _BOUNDED and (table[measure].dropna() > 0).all())
     return style.finish(ax, "sample size" if against == "n" else f"true {against}", f"{_NAMES[measure]}: {term}")
 
