@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 
 class ByName:
@@ -36,3 +37,8 @@ class ByName:
                 f"{self.role} uses NumPy, SciPy, math or a Python `if` on a parameter or on the data, which JAX cannot "
                 "differentiate. Write it with jax.numpy and jax.scipy, and jnp.where in place of `if`."
             ) from error
+        except (TypeError, ValueError, IndexError) as error:  # JAX's own messages name none of the user's arguments.
+            shapes = ", ".join(f"{name} of shape {jnp.shape(value)}" for name, value in chosen.items())
+            hint = " Data arrive as floats, so index with .astype(int)." if "Indexer" in str(error) else ""
+            error.add_note(f"{self.role} was given {shapes}.{hint}")
+            raise

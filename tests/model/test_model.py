@@ -24,6 +24,7 @@ RATE = {"rate": constraints.positive}
         (lambda y, rate: jnp.log(rate) - rate * y if y > 0 else -jnp.inf, TypeError, "jnp.where"),
         (lambda y, rate: jnp.log(rate) - rate * y * np.ones(4), ValueError, r"shape \(4,\).*scalar"),
         (lambda y, rate: dist.Exponential(rate), TypeError, "drop `y`"),
+        (lambda y, rate: jnp.array([rate, 1])[y], TypeError, r"y of shape \(\).*astype\(int\)"),
         (lambda y, rate: None, TypeError, "must return a log-density"),
         (lambda rate: jnp.log(rate), TypeError, "argument `y`"),
         (lambda rate: dist.Exponential(rate * np.ones(4)), ValueError, r"shape \(4,\).*one observation"),
