@@ -40,7 +40,7 @@ def completed_start(problem: Problem, start: np.ndarray | None) -> np.ndarray:
     known = np.where(np.isnan(start) & family.covers, problem.solve(start, steps=1).theta, start)
     if (rows := np.flatnonzero(np.isnan(known).any(axis=1))).size:
         search = Search(problem, rows)
-        known[rows] = search.best(search.points(known[rows], 32), 1)[:, 0]
+        known[rows] = search.best(search.points(known[rows], 32), np.arange(1))[:, 0]
     return known
 
 
