@@ -12,16 +12,16 @@ from jaxest.estimators.chunks import map_chunks
 from jaxest.estimators.comparison import compare
 from jaxest.estimators.gmm import gmm
 from jaxest.estimators.jackknife import jackknife
-from jaxest.estimators.moments import moments
 from jaxest.estimators.mle import fit
+from jaxest.estimators.moments import moments
 from jaxest.inference import intervals
 from jaxest.inference.bounds import cramer_rao, information
 from jaxest.inference.ecdf import ecdf
 from jaxest.inference.interval import Interval
 from jaxest.inference.model_check import check_model
 from jaxest.inference.pooling import pool, pooled_sd
-from jaxest.model import censoring
 from jaxest.inference.sufficiency import sufficient_statistics
+from jaxest.model import censoring
 from jaxest.model.data import Data
 from jaxest.model.model import Model
 from jaxest.model.param import Param
@@ -42,8 +42,8 @@ __all__ = [
     "compare",
     "cramer_rao",
     "ecdf",
-    "fit",
     "exact_study",
+    "fit",
     "gmm",
     "information",
     "intervals",

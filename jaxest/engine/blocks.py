@@ -25,7 +25,7 @@ _BYTES_PER_CALL = 1 << 22
 _CPU_BLOCK_VALUES, _CPU_LANES = 1 << 16, 128
 _ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
 
-# Reassociation lets one fused pass over the rows vectorise all its sums. NaN, inf, division and libm keep their meaning.
+# Reassociation lets a fused pass over the rows vectorise all its sums. NaN, inf, division and libm keep their meaning.
 FAST_SUMS = {
     "xla_cpu_enable_fast_math": True,
     "xla_cpu_fast_math_honor_nans": True,
@@ -34,6 +34,7 @@ FAST_SUMS = {
     "xla_cpu_fast_math_honor_functions": True,
     "xla_cpu_prefer_vector_width": 512,
 }
+# Host threads take whole blocks. Staging has hoisted what is worth it; XLA would add arrays that overflow the cache.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion"}
 
 Kernel = Callable[[Block, Any], Any]
@@ -128,14 +129,14 @@ class Compiled:
                 return run(arrays)
 
             def turn(k: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
-                at = {"start_index": k * self.lanes, "axis": 0, "allow_negative_indices": False}
+                at: Any = {"start_index": k * self.lanes, "axis": 0, "allow_negative_indices": False}
                 answers = run([lax.dynamic_slice_in_dim(x, slice_size=self.lanes, **at) for x in arrays])
                 return [lax.dynamic_update_slice_in_dim(x, new, **at) for x, new in zip(results, answers, strict=True)]
 
             empty = [lax.full((self.capacity, *spec.shape[1:]), 0, spec.dtype) for spec in self.outputs]
             return lax.fori_loop(0, count, turn, empty)
 
-        # Host threads each take whole blocks. Only a block too large to share a call is left to XLA's threads.
+        # Only a block too large to share a call is left to XLA's threads.
         options = {**options, **(_ONE_THREAD if self.blocks_per_call > 1 else {})}
         self._function = jax.jit(several_blocks, compiler_options=options if is_cpu else None)
         self._first_call = threading.Lock()
@@ -149,7 +150,7 @@ class Compiled:
     def __call__(
         self, datasets: Datasets, index: Any, per_dataset: list[np.ndarray], shared: dict[str, np.ndarray]
     ) -> list[np.ndarray]:
-        """Return the outputs for the datasets at ``index``; ``per_dataset`` holds their given values, lengths and inputs."""
+        """Return the outputs for the datasets at ``index``, with their given values, lengths and inputs."""
         count = len(per_dataset[0])
         blocks = -(-count // self.lanes)
         with _aligned_arrays(self.capacity, self._specs) as arrays:

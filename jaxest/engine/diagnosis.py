@@ -4,6 +4,8 @@ Each check looks at the datasets that are still NOT_CONVERGED and settles those 
 kernels that a fit has compiled already, or small ones that are compiled when first needed.
 """
 
+from typing import Any
+
 import numpy as np
 
 from jaxest.engine import nonsmooth
@@ -29,6 +31,7 @@ class Diagnosis:
         self.is_curved = problem.space.is_curved
         self.last = Solution(*(np.array(x) for x in so_far))
         self.start = found.origin.copy()
+        self.first_value = np.full(len(index), np.nan)
         self.midway = found.anchor.copy()
 
     def run(self) -> None:
@@ -50,10 +53,10 @@ class Diagnosis:
     def _is_level(self, rows: np.ndarray) -> np.ndarray:
         return self.last.decrement[rows] < LEVEL + 4 * self.last.noise[rows]
 
-    def _climb(self, rows: np.ndarray, **options: object) -> np.ndarray:
+    def _climb(self, rows: np.ndarray, **options: Any) -> np.ndarray:
         """Go on from the last iterate, and return the rows that still have not converged."""
         if rows.size:
-            self._adopt(rows, self.problem.solve(self.found.anchor[rows], self.index[rows], **options))  # type: ignore[arg-type]
+            self._adopt(rows, self.problem.solve(self.found.anchor[rows], self.index[rows], **options))
         return rows[self.found.status[rows] == Status.NOT_CONVERGED]
 
     def _adopt(self, rows: np.ndarray, solution: Solution) -> None:
@@ -64,23 +67,32 @@ class Diagnosis:
 
     def _climb_on(self, rows: np.ndarray) -> None:
         """Climb until the ground is level, then on until it is level to rounding. What moves meanwhile runs away."""
-        is_steep = ~self._is_level(rows) & ~self.last.is_exhausted[rows]
-        self._climb(rows[is_steep], steps=_LONG_CLIMB)
+        first = self.problem.solve(self.start[rows], self.index[rows], steps=1)
+        self.start[rows], self.first_value[rows] = first.theta, first.value
+        steep = rows
+        for steps in (_LONG_CLIMB // 6, _LONG_CLIMB):
+            steep = self._climb(
+                steep[~self._is_level(steep) & ~self._is_unbounded(steep, steps == _LONG_CLIMB)], steps=steps
+            )
         self.midway[rows] = self.found.anchor[rows]
         is_level = self._is_level(rows) & (self.found.status[rows] == Status.NOT_CONVERGED)
         self._climb(rows[is_level & ~self.last.is_exhausted[rows]], steps=_LONG_CLIMB // 4, level=_LEVEL_AT_LAST)
-        rows = rows[np.isnan(self.start[rows]).any(axis=1) & (self.found.status[rows] == Status.NOT_CONVERGED)]
-        if rows.size:
-            self.start[rows] = self.problem.solve(self.start[rows], self.index[rows], steps=1).theta
+
+    def _is_unbounded(self, rows: np.ndarray, has_had_time: bool = True) -> np.ndarray:
+        """Whether a peak has sharpened past what floats resolve, or still rises absurdly far from where it began."""
+        theta, family = self.found.anchor[rows], self.problem.family_start
+        travel = np.abs(theta - self.start[rows])
+        # A start that the family took from the data is not off by a factor of a billion.
+        is_informed = np.isnan(self.found.origin[rows]) & family.is_unimodal
+        is_far = np.where(is_informed, travel > 20, (np.abs(theta) > FARTHEST_CURVED / 3) & (travel > 60))
+        still_rises = has_had_time & (self.is_curved & is_far).any(axis=1) & ~self._is_level(rows)
+        # A flat ridge, too, may end in a needle; but nothing is gained on the way there.
+        way = np.max(travel, axis=1, where=self.is_curved, initial=0.0)
+        is_idle = (way > 10) & (self.found.value[rows] - self.first_value[rows] < 0.05 * way)
+        return (self.last.is_exhausted[rows] | still_rises) & ~is_idle
 
     def _beyond_precision(self, rows: np.ndarray) -> None:
-        """A peak that sharpens until floating point cannot resolve it belongs to an unbounded likelihood."""
-        theta = self.found.anchor[rows]
-        is_far = (self.is_curved & (np.abs(theta) > FARTHEST_CURVED / 3) & (np.abs(theta - self.start[rows]) > 60)).any(
-            axis=1
-        )
-        is_unbounded = self.last.is_exhausted[rows] | (is_far & ~self._is_level(rows))
-        self._settle_unbounded(rows[is_unbounded])
+        self._settle_unbounded(rows[self._is_unbounded(rows)])
 
     def _settle_unbounded(self, rows: np.ndarray) -> None:
         travel = self.found.anchor[rows] - self.start[rows]
@@ -124,14 +136,17 @@ class Diagnosis:
         rows, theta, is_edge, direction, near, far = (x[some] for x in (rows, theta, is_edge, direction, near, far))
         if not rows.size:
             return
-        # An edge counts only if the likelihood falls away from it even with the other edges reached.
+        # An edge counts only if the likelihood falls away from it, even with the other edges reached. A lone one may
+        # look further for that fall, as the climb may have begun close to it.
         inward = direction * np.minimum(direction * self.start[rows], direction * theta - 3) - direction
-        at_edges = np.repeat((theta + direction * far)[:, None], len(curved), axis=1)
-        at_edges[:, np.arange(len(curved)), curved] = inward[:, curved]
-        is_held = np.zeros(theta.shape, bool)
-        is_held[:, curved] = (
-            self.problem.values(at_edges, self.index[rows]) < self.found.value[rows, None] - _CLEAR_DROP
+        depths = np.where(is_edge.sum(axis=1) == 1, _RUNGS[1], 0.0)[:, None] * np.array([0.0, 0.25, 1.0])
+        at_edges = np.tile((theta + direction * far)[:, None, None], (1, depths.shape[1], len(curved), 1))
+        at_edges[..., np.arange(len(curved)), curved] = (
+            inward[:, None, curved] - direction[:, None, curved] * depths[..., None]
         )
+        inner = self.problem.values(at_edges.reshape(len(rows), -1, size), self.index[rows]).reshape(at_edges.shape[:3])
+        is_held = np.zeros(theta.shape, bool)
+        is_held[:, curved] = inner.min(axis=1) < self.found.value[rows, None] - _CLEAR_DROP
         pinned = self.problem.solve(
             theta + direction * near, self.index[rows], ~is_edge, tolerance=_tolerance(self.last.noise[rows])
         )
@@ -158,14 +173,13 @@ class Diagnosis:
         rows = rows[self._is_level(rows)]
         theta = self.found.anchor[rows]
         drift, travel = theta - self.midway[rows], theta - self.start[rows]
-        has_moved = np.where(
-            self.is_curved, np.abs(drift) > 1, (np.abs(drift) > 0.1 * np.abs(travel)) & (drift * travel > 0)
-        )
+        is_steady = (np.abs(drift) > 0.1 * np.abs(travel)) & (drift * travel > 0)
+        has_moved = is_steady | (self.is_curved & (np.abs(drift) > 1))
         rows, drift, has_moved = (x[has_moved.any(axis=1)] for x in (rows, drift, has_moved))
         if not rows.size:
             return
         at_first, spectrum = self._curvature(rows)
-        has_moved &= self.is_curved | (np.abs(drift) > 0.1 * spectrum.units)
+        has_moved &= np.abs(drift) > 0.1 * np.where(self.is_curved, 1.0, spectrum.units)
         # Along the way out the curvature has vanished, though it was there at the start.
         was_bent = np.abs(np.einsum("mi,mij,mj->m", drift, at_first, drift)) > 1e-3
         runs = has_moved.any(axis=1) & was_bent & (spectrum.values[:, 0] < 1e-6)
@@ -228,7 +242,7 @@ class Diagnosis:
                 self.found.put(rows, outcome)
 
     def _flats(self, rows: np.ndarray) -> None:
-        """Tell a flat direction from a merely weak one by moving along it, with the other coordinates free to follow."""
+        """Tell a flat direction from a weak one by moving along it, with the other coordinates free to follow."""
         rows = rows[self.last.decrement[rows] < _NOISY_TOLERANCE]
         if not rows.size:
             return

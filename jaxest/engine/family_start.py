@@ -51,7 +51,8 @@ class FamilyStart:
         facts = {}
 
         def links_and_targets(theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
-            d = model.distribution({**given, **space.constrain(theta), **covariates_of(row)})
+            held = {name: value for name, value in given.items() if name in model.params}
+            d = model.distribution({**held, **space.constrain(theta), **covariates_of(row)})
             targets = catalogue.starting_arguments(d, row[Y], lambda x: dataset_mean.bind(jnp.asarray(x, float)))
             facts["is_log_concave"] = catalogue.is_log_concave(d)
             if isinstance(model, FamilyModel) and targets.keys() >= space.params.keys():

@@ -45,17 +45,23 @@ def maximise(problem: Problem, inner: Inner) -> Maximum:
     return dataclasses.replace(found, given={**problem.given, **best})
 
 
+def first_guess(problem: Problem, names: tuple[str, ...], index: np.ndarray) -> dict[str, np.ndarray]:
+    """Return values that span the data. Of a pair, the first is more likely a lower end and the last an upper one."""
+    low, high = _whole_range(problem, index)
+    return {name: np.clip(high if name == names[-1] else low, *problem.model.params[name].ends) for name in names}
+
+
+def _whole_range(problem: Problem, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    low, high = response_quantiles(problem, index, np.array([0.0, 1.0])).T
+    return np.floor(low), np.ceil(high)
+
+
 class _Search:
     def __init__(self, problem: Problem, names: tuple[str, ...], index: np.ndarray, inner: Inner) -> None:
         self.problem, self.index, self.inner = problem, index, inner
         self.edges: dict[str, np.ndarray] = {}
-        low, high = response_quantiles(problem, index, np.array([0.0, 1.0])).T
-        self.low, self.high = np.floor(low), np.ceil(high)
-        # Of a pair, the first is more likely a lower end and the last an upper one.
-        self.current = {
-            name: np.clip(self.low if name != names[-1] else self.high, *problem.model.params[name].ends)
-            for name in names
-        }
+        self.low, self.high = _whole_range(problem, index)
+        self.current = first_guess(problem, names, index)
 
     def heights(self, name: str, values: np.ndarray) -> np.ndarray:
         """The profile log-likelihood at ``values``, (m, K); -inf where it is not defined."""
@@ -96,4 +102,4 @@ class _Search:
             )
             heights = self.heights(name, values)
         self.current[name] = best
-        return np.isneginf(self.heights(name, best[:, None] + np.array([-1.0, 1.0]))).any(axis=1), runs_away
+        return np.isneginf(self.heights(name, best[:, None] + np.array([-1.0, 1.0])).min(axis=1)), runs_away

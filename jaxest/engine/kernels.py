@@ -11,29 +11,30 @@ from jaxest.engine.objective import Objective
 from jaxest.engine.staging.emission import Emitter
 
 _FLAGS = 4  # The last fields of a Solution, which travel as the bits of one number.
-_NOISIEST_ROW = 1e-3
+_NOISIEST_ROW = 1e-4
 
 
 def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array], is_curved: tuple[bool, ...]) -> Array:
     """Climb from a start whose NaN entries the family fills in, and return the solution as one table."""
-    start, free, (*settings, is_hurried) = (x.T for x in inputs)
+    start, free, (steps, tolerance, level, damping, is_hurried) = (x.T for x in inputs)
     family = objective.cache.get("start")
     impossible = [objective.staged.is_impossible] if objective.staged else []
     prepared = objective.prepare(block, [*(family.roots if family else ()), *impossible])
     if family:
         filled = lambda: jnp.where(jnp.isnan(start), family(prepared), start)
         start = lax.cond(jnp.isnan(start).any(), filled, lambda: start) if family.is_costly else filled()
-    controls = Controls(settings[0], free, np.array(is_curved, bool), *settings[1:], is_hurried=is_hurried > 0)
+    controls = Controls(steps, free, np.array(is_curved, bool), tolerance, level, damping, is_hurried > 0)
     solution = maximise(lambda theta: objective.local(theta, prepared), start, controls)
     is_invalid = block.lengths == 0
     for flag in Emitter(prepared.block, prepared.values).per_dataset(impossible):
         is_invalid |= flag
     if block.frequencies is not None:
         is_invalid |= jnp.any(block.frequencies < 0, axis=1) | ~jnp.any(block.counted(), axis=1)
+    is_noisy = solution.noise > _NOISIEST_ROW * block.total_weight()
     solution = solution._replace(
         value=jnp.where(is_invalid, jnp.nan, jnp.where(jnp.isfinite(solution.value), solution.value, -jnp.inf)),
         converged=solution.converged & ~is_invalid,
-        is_exhausted=solution.is_exhausted | (solution.noise > _NOISIEST_ROW * block.total_weight()),
+        is_exhausted=solution.is_exhausted | (is_noisy & ~(solution.converged & ~solution.is_collinear)),
     )
     flags = sum(jnp.where(flag, 2.0**bit, 0.0) for bit, flag in enumerate(solution[-_FLAGS:]))
     return jnp.concatenate([jnp.reshape(x, (-1, block.size)) for x in (*solution[:-_FLAGS], flags)]).T

@@ -22,8 +22,8 @@ from jaxest.engine.verdict import Maximum
 _FAST_STEPS = 40
 _FEWEST_HURRIED = 512
 _LONG, _SAMPLED = 1 << 17, 1 << 15
-_CAUTIOUS = {"damping": 100.0, "steps": 3_000}
-_FIRST_STARTS, _FURTHER_STARTS = 4, 12
+_CAUTIOUS: dict[str, Any] = {"damping": 100.0, "steps": 3_000}
+_FIRST_STARTS, _FURTHER_STARTS = 4, 24
 _COORDINATES_AT_ONCE = 1 << 15
 SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 
@@ -43,7 +43,7 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
     start = np.broadcast_to(np.nan, (count, problem.space.size)) if start is None else start
     needs_one_climb = family.is_unimodal or is_given.all() or restarts == 0
     if not (needs_one_climb and (family.covers | is_given).all()) or restarts:
-        found = _unsolved(problem)
+        found = Maximum.empty(count, problem.space.size, problem.given)
         for index in _slabs(problem, np.arange(count)):
             found.put(
                 index, _searched(problem, index, start[index], 1 if needs_one_climb else _FIRST_STARTS, restarts or 0)
@@ -59,21 +59,23 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
     return found
 
 
-def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: float) -> Solution:
+def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> Solution:
     """Return the solution from each of K starts, (m, K, p), with arrays that lead with (m, K)."""
     count, tries, size = starts.shape
-    solution = problem.solve(starts.reshape(count * tries, size), np.repeat(index, tries), **options)  # type: ignore[arg-type]
+    solution = problem.solve(starts.reshape(count * tries, size), np.repeat(index, tries), **options)
     return Solution(*(x.reshape(count, tries, *x.shape[1:]) for x in solution))
 
 
 def wide_starts(search: Search, anchor: np.ndarray, count: int) -> np.ndarray:
-    """Return ``count`` starts for each dataset that owe little to the one given: the best of many, and some near ``anchor``."""
+    """Return ``count`` further starts for each dataset: the best of many, and some near ``anchor``."""
     unknown = np.full(anchor.shape, np.nan)
-    best = search.best(search.points(unknown, 16 * max(6, count // 2)), count)
-    best[:, 0] = search.swept(best[:, 0], unknown)
-    jolts = np.random.default_rng(0).normal(size=(count // 3, anchor.shape[1]))
+    # The best points are often those where part of the model is switched off, so lower ranks get their turn.
+    ranks = np.arange(count)
+    best = search.best(search.points(unknown, 16 * max(8, count // 2)), np.maximum(ranks, 2 * ranks - 4))
+    best[:, count // 2] = search.swept(best[:, 0], unknown)
+    jolts = np.random.default_rng(0).normal(size=(count // 6, anchor.shape[1]))
     near = np.where(search.problem.space.is_curved, anchor[:, None] + jolts, anchor[:, None] * np.exp(jolts))
-    best[:, count - count // 3 :] = np.where(np.isfinite(near), near, best[:, count - count // 3 :])
+    best[:, count - count // 6 :] = np.where(np.isfinite(near), near, best[:, count - count // 6 :])
     return best
 
 
@@ -81,20 +83,6 @@ def _slabs(problem: Problem, index: np.ndarray) -> Iterator[np.ndarray]:
     """Split datasets into groups small enough for many points each to fit in memory."""
     step = max(1, _COORDINATES_AT_ONCE // max(1, problem.space.size) ** 2)
     return (index[first : first + step] for first in range(0, len(index), step))
-
-
-def _unsolved(problem: Problem) -> Maximum:
-    count, size = problem.datasets.count, problem.space.size
-    vectors = (np.empty((count, size)) for _ in range(3))
-    return Maximum(
-        *vectors,
-        np.empty(count),
-        np.empty((count, size, size)),
-        np.empty(count, np.int8),
-        np.empty((count, size), np.int8),
-        np.empty(count),
-        problem.given,
-    )  # type: ignore[call-arg]
 
 
 def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:
@@ -154,9 +142,11 @@ def _searched(problem: Problem, index: np.ndarray, start: np.ndarray, tries: int
     if family.covers.any():
         known = np.where(family.covers, problem.solve(start, index, steps=1).theta, start)
     is_collapsed = problem.objective.staged is not None and problem.objective.staged.is_collapsed
-    starts = search.best(search.points(start if tries > 1 else known, 32), min(tries, 2) if is_collapsed else tries)
+    starts = search.best(
+        search.points(start if tries > 1 else known, 32), np.arange(min(tries, 2) if is_collapsed else tries)
+    )
     if family.covers.any() and tries > 1:
-        starts = np.concatenate([search.best(search.points(known, 16), 1), starts[:, :-1]], axis=1)
+        starts = np.concatenate([search.best(search.points(known, 16), np.arange(1)), starts[:, :-1]], axis=1)
     is_guided = not np.isnan(start).all()
     if is_guided or (tries == 1 and not is_collapsed):
         starts[:, 0] = search.swept(starts[:, 0], known, sweeps=1)
@@ -166,7 +156,7 @@ def _searched(problem: Problem, index: np.ndarray, start: np.ndarray, tries: int
     return _retried(problem, index, start, found, has_rivals)
 
 
-def _best_of(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: float) -> tuple[Maximum, np.ndarray]:
+def _best_of(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> tuple[Maximum, np.ndarray]:
     """Return the best outcome of several starts, the earliest among equals, and whether any ended elsewhere."""
     all_ends, rows = climbs(problem, index, starts, **{"steps": 2 * _FAST_STEPS} | options), np.arange(len(index))
     is_sound = all_ends.converged & ~all_ends.is_collinear & ~all_ends.is_exhausted
@@ -205,7 +195,7 @@ def _keep_better(found: Maximum, rows: np.ndarray, other: Maximum) -> None:
 
 
 def _improve(
-    problem: Problem, index: np.ndarray, found: Maximum, rows: np.ndarray, starts: np.ndarray, **options: float
+    problem: Problem, index: np.ndarray, found: Maximum, rows: np.ndarray, starts: np.ndarray, **options: Any
 ) -> None:
     if rows.size:
         _keep_better(found, rows, _best_of(problem, index[rows], starts, **options)[0])
@@ -239,8 +229,9 @@ def _retried(
         is_doubtful = lambda: found.status == Status.NOT_CONVERGED
     else:
         is_doubtful = lambda: is_odd() & (found.status != Status.BOUNDARY)
+    cautious = _CAUTIOUS | ({"steps": 2 * _FAST_STEPS} if family.is_unimodal else {})
     rows = np.flatnonzero(is_doubtful() & np.isfinite(found.value))
-    _improve(problem, index, found, rows, _eased(problem, index[rows], found.origin[rows])[:, None], **_CAUTIOUS)
+    _improve(problem, index, found, rows, _eased(problem, index[rows], found.origin[rows])[:, None], **cautious)
     if (
         rows := np.flatnonzero(is_doubtful() | (has_rivals & (found.status != Status.INVALID_DATA)))
     ).size and start.shape[1]:

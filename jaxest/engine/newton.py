@@ -22,7 +22,7 @@ _LARGEST_INFLATION = 1e9
 
 
 class Local(NamedTuple):
-    """An objective at one θ per dataset. ``information`` is minus the Hessian; ``noise`` bounds the value's rounding."""
+    """An objective at one θ each. ``information`` is minus the Hessian; ``noise`` bounds the value's rounding."""
 
     value: Any
     score: Any
@@ -145,7 +145,8 @@ class _Climb:
 
         may_damp = self.controls.damping > 0
         damping = jnp.where(is_climbing & may_damp, _adapted(past, accept, self.controls.damping), past.damping)
-        ridge = self.identity * (damping * jnp.abs(diagonal_of(here.information)))
+        curvature = jnp.abs(diagonal_of(here.information))
+        ridge = self.identity * (damping * jnp.where(curvature > 0, curvature, 1.0))
         newton = solve_positive(here.information + ridge, here.score)
         # A cautious climb stands still until the damping has made the curvature that of a maximum.
         is_damped = (damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER)
@@ -168,7 +169,8 @@ class _Climb:
         is_at_top = _is_at_top(now.decrement, past.decrement, drift, resolution, controls.tolerance)
 
         level = controls.level + 4 * here.noise * (controls.level > 0)
-        is_level = is_plain_step & (jnp.maximum(now.decrement, past.decrement) < level)
+        is_closing_in = now.decrement < 1e-3 * past.decrement  # As Newton's method does near a maximum, and only there.
+        is_level = is_plain_step & (jnp.maximum(now.decrement, past.decrement) < level) & ~is_closing_in
         can_move = (now.shrink > 1e-40) & (_largest(jnp.abs(after.step) - EPSILON * jnp.abs(after.theta)) > 0)
         is_stuck = ~accept & (now.shrink > 0) & ~can_move
         is_far = _largest(jnp.where(self.is_curved & self.free, jnp.abs(after.theta), 0.0)) > FARTHEST_CURVED
@@ -233,7 +235,7 @@ def _adapted(past: _Progress, accept: Array, initial: Any) -> Array:
 
 
 def _total(x: Array) -> Array:
-    """The sum over coordinates. A few are added one by one, which fuses with its neighbours where a reduction would not."""
+    """The sum over coordinates. A few are added one by one, which fuses where a reduction would not."""
     return sum(x[1:], x[0]) if 0 < len(x) <= 8 else jnp.sum(x, axis=0)
 
 

@@ -19,11 +19,12 @@ _POINTS = 16
 def relaxations(problem: Problem) -> list[bool]:
     """Return the values of ``smooths_kinks`` that are worth trying."""
     objective = problem.objective
+    if objective.staged is None:
+        return []
     if "relaxations" not in objective.cache:
-        finders = {False: relaxing.moving_walls, True: relaxing.kinks} if objective.staged else {}
-        objective.cache["relaxations"] = [
-            key for key, find in finders.items() if find(objective.graph, objective.staged.expression)
-        ]  # type: ignore[union-attr]
+        arguments = objective.graph, objective.staged.expression
+        has_walls, has_kinks = bool(relaxing.moving_walls(*arguments)), bool(relaxing.kinks(*arguments))
+        objective.cache["relaxations"] = [False] * has_walls + [True] * has_kinks
     return objective.cache["relaxations"]
 
 
@@ -93,12 +94,17 @@ def _sharpened(
         )
         # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.
         is_unbounded[rows] = new.is_exhausted & (softness >= _SOFTEST_TRUSTED) & (new.value > last.value[rows] + 1)
-        is_good = new.converged & ~new.is_exhausted
+        # A soft barrier may push the maximum onto some other kink, which it leaves again as the barrier hardens.
+        is_good = (new.converged | (softness > _SOFTEST_TRUSTED)) & np.isfinite(new.value) & ~new.is_exhausted
         rows = rows[is_good]
         for older, old, array in zip(before, last, new, strict=True):
             older[rows], old[rows] = old[rows], array[is_good]
-        reached[rows] = softness
-    return last, before, reached, is_unbounded
+        reached[rows] = np.where(before.converged[rows] & last.converged[rows], softness, 1.0)
+    # A bounded objective has all but stopped changing with the softness by now.
+    keeps_rising = (reached <= 1e-2 * _SOFTEST_TRUSTED) & (
+        last.value > before.value + 1 + 1e2 * reached * problem.datasets.n_obs
+    )
+    return last, before, reached, is_unbounded | keeps_rising
 
 
 def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: np.ndarray) -> None:

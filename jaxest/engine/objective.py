@@ -67,7 +67,7 @@ class Objective:
         self.cache: dict[Any, Any] = {}  # Kernels and whatever else is made from the objective live as long as it does.
         if not is_joint:
             with contextlib.suppress(CannotStage):
-                row, once = (output[()] for output in self.read(traced))
+                row, once = (output.item() for output in self.read(traced))
                 self.staged = Staged(self.calculus, Expression.of(self.graph, row, once), self.size)
 
     def rewritten(self, rewrite: Callable[..., Expression], *options: Hashable) -> Objective:

@@ -81,7 +81,8 @@ class Problem:
         space = _space(model, tuple(name for name in model.params if name not in given), reparameterize)
         if space.size > MAX_PARAMETERS:
             raise ValueError(
-                f"The model has {space.size:,} free parameters; a dense Hessian is limited to {MAX_PARAMETERS:,}. Fit groups as separate datasets, or hold some parameters with fixed=."
+                f"The model has {space.size:,} free parameters; a dense Hessian is limited to {MAX_PARAMETERS:,}. "
+                "Fit groups as separate datasets, or hold some parameters with fixed=."
             )
         return cls(model, datasets, space, given, integers)
 
@@ -110,7 +111,7 @@ class Problem:
         return dataclasses.replace(self, given={**self.given, _ORIGIN: origin, _AXES: axes}, built={})
 
     def on(self, datasets: Datasets, given: Mapping[str, np.ndarray] | None = None) -> Problem:
-        """Return the same objective for other datasets. Without ``given``, they must be as many, or replace just one."""
+        """Return the same objective for other datasets. Without ``given``, they are as many, or replace one."""
         if given is None:
             given = {name: np.broadcast_to(x, (datasets.count, *x.shape[1:])) for name, x in self.given.items()}
         return dataclasses.replace(self, datasets=datasets, given=given)
@@ -196,7 +197,7 @@ class Problem:
         damping: float = 0.0,
         is_hurried: bool = False,
     ) -> Solution:
-        """Climb from ``start``; see `Controls`. The family fills in its NaN entries. Invalid data get a value of NaN."""
+        """Climb from ``start``; see `Controls`. The family fills in NaN entries. Invalid data get the value NaN."""
         settings = np.broadcast_to(
             np.array([steps, 0, level, damping, is_hurried]) + np.multiply.outer(tolerance, _SECOND), (len(start), 5)
         )

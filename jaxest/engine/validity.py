@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.block import Block
+from jaxest.engine.integers import first_guess
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
@@ -40,6 +41,9 @@ def explain_invalid(problem: Problem, dataset: int) -> str:
     if fault := problem.datasets.fault(dataset):
         return fault
     index, model = np.array([dataset]), problem.model
+    guess = first_guess(problem, problem.integers, index)
+    given = {name: np.broadcast_to(value, problem.datasets.count) for name, value in guess.items()}
+    problem = problem.on(problem.datasets, {**problem.given, **given})
     points = Search(problem, index).points(np.full((1, problem.space.size), np.nan), 64)
     row = int(impossible_rows(problem, index, points, blames_all=True)[0])
     if row < 0:

@@ -63,6 +63,15 @@ class Maximum:
         arrays = solution.value, solution.covariance, status, roles, solution.iterations
         return cls(theta, theta.copy("K"), origin.copy("F"), *arrays, given)
 
+    @classmethod
+    def empty(cls, count: int, size: int, given: Mapping[str, np.ndarray]) -> Maximum:
+        """Return room for outcomes, to be filled by `put`."""
+        theta, anchor, origin = np.empty((3, count, size))
+        status, roles = np.empty(count, np.int8), np.empty((count, size), np.int8)
+        return cls(
+            theta, anchor, origin, np.empty(count), np.empty((count, size, size)), status, roles, np.empty(count), given
+        )
+
     def take(self, index: Any) -> Maximum:
         """Return the outcome for some of the datasets."""
         index = np.ravel(index)

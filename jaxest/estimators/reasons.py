@@ -36,18 +36,36 @@ def explain(fit: Fit, dataset: int) -> str:
             for role, where in ((Role.EDGE, "an end of its range"), (Role.WALL, "where the support meets the data"))
             if terms[role]
         ]
-        return f"The likelihood is greatest {', and '.join(places)}. There is no standard error at an edge: use interval() for a bound, or a simpler model with the parameter held there."
+        return (
+            f"The likelihood is greatest {', and '.join(places)}. There is no standard error at an edge: use "
+            "interval() for a bound, or a simpler model with the parameter held there."
+        )
     if status == Status.NOT_IDENTIFIED:
-        return f"The likelihood is flat along a direction that involves {names(Role.FLAT)}, so the data do not determine the values shown for them. Remove a redundant parameter or covariate, or hold one with fixed=."
+        return (
+            f"The likelihood is flat along a direction that involves {names(Role.FLAT)}, so the data do not "
+            "determine the values shown for them. Remove a redundant parameter or covariate, or hold one with "
+            "fixed=."
+        )
     if status == Status.NO_MAXIMUM:
         moving = f" as {at(Role.RUNAWAY, 'goes to')}" if terms[Role.RUNAWAY] else ""
         if np.isposinf(value):
-            return f"The likelihood rises without bound{moving or ' as ' + names(Role.FLAT) + ' move'}: the model can fit some observations exactly, to within rounding. More varied data, a parameter held with fixed=, or a prior would give an answer."
+            return (
+                f"The likelihood rises without bound{moving or ' as ' + names(Role.FLAT) + ' move'}: the model can "
+                "fit some observations exactly, to within rounding. More varied data, a parameter held with fixed=, "
+                "or a prior would give an answer."
+            )
         lost = f", which leaves {names(Role.FLAT)} undetermined" if terms[Role.FLAT] else ""
-        return f"{_all_censored(fit, dataset)}The likelihood keeps rising{moving}{lost}, so there is no maximum. Use interval() for one-sided bounds, or a penalty (method='firth') or a prior for finite estimates."
+        return (
+            f"{_all_censored(fit, dataset)}The likelihood keeps rising{moving}{lost}, so there is no maximum. Use "
+            "interval() for one-sided bounds, or a penalty (method='firth') or a prior for finite estimates."
+        )
     if np.isneginf(value):
         return "No parameter values were found at which the likelihood is positive. Check the model, or give start=."
-    return f"No maximum of the likelihood in {_listed(list(fit.problem.space.params))} could be verified; the values shown are the last iterate. Try start= or restarts=, centre and scale the covariates, or hold a parameter with fixed=."
+    return (
+        f"No maximum of the likelihood in {_listed(list(fit.problem.space.params))} could be verified; the values "
+        "shown are the last iterate. Try start= or restarts=, centre and scale the covariates, or hold a parameter "
+        "with fixed=."
+    )
 
 
 def _terms_by_role(fit: Fit, dataset: int) -> dict[Role, list[tuple[str, float]]]:

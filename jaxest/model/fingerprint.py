@@ -26,7 +26,7 @@ def fingerprint(value: Any) -> Hashable | None:
         return None
 
 
-def _describe(value: Any, depth: int) -> Hashable:
+def _describe(value: Any, depth: int) -> Any:
     each = lambda items: tuple(_describe(item, depth + 1) for item in items)
     if depth > _DEEPEST:
         raise _Opaque

@@ -136,7 +136,7 @@ class Model:
         functions = [part and part.function for part in (self.fn, self.logcdf, self.logsf)]
         params = [(name, param.constraint, param.shape) for name, param in self.params.items()]
         key = fingerprint((functions, params, self.event_shape, self.support, self.is_joint))
-        return key and (type(self), key)
+        return None if key is None else (type(self).__name__, key)
 
     @property
     def is_bare(self) -> bool:

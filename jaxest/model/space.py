@@ -117,11 +117,11 @@ class Space:
         low, high = param.ends
         if self.reparameterize:
             with np.errstate(all="ignore"):
-                above = np.log(values - low) if np.isfinite(low).all() else None
-                below = np.log(high - values) if np.isfinite(high).all() else None
-                values = (
-                    values if above is below else below if above is None else above - (0 if below is None else below)
-                )
+                has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
+                if has_low:
+                    values = np.log(values - low) - (np.log(high - values) if has_high else 0)
+                elif has_high:
+                    values = np.log(high - values)
         return values.reshape(len(values), -1)
 
     def natural_covariance(self, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:

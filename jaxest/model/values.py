@@ -12,7 +12,7 @@ from jaxest.model.param import Param
 
 
 def per_dataset(model: Model, batch_shape: tuple[int, ...], values: Any, argument: str) -> dict[str, np.ndarray]:
-    """Return each named parameter's value for each dataset, (count, *shape), after checking names, shapes and ranges."""
+    """Return each named parameter's value for each dataset, (count, *shape), once it has been checked."""
     if values is None:
         return {}
     if not isinstance(values, Mapping):

@@ -199,7 +199,7 @@ def test_a_supremum_that_rounding_reaches_is_still_no_maximum():
     assert deep.status == Status.NO_MAXIMUM and not np.isfinite(deep.params["beta"]).any()
 
 
-@pytest.mark.parametrize("family", [dist.Normal, dist.Gamma, dist.Weibull])
+@pytest.mark.parametrize("family", [dist.Normal, dist.Gamma, dist.Weibull, dist.Laplace])
 def test_constant_data_are_unbounded(family):
     fit = jx.fit(family, np.repeat([[3.7], [1.0], [0.1], [2e9]], 7, axis=1))
     assert (fit.status == Status.NO_MAXIMUM).all() and (fit.loglik == np.inf).all()
@@ -281,3 +281,55 @@ def test_extreme_values_match_scipy():
     best = [stats.genextreme.logpdf(row, *stats.genextreme.fit(row, 0, loc=10, scale=2)).sum() for row in y]
     assert (fit.status == Status.CONVERGED).all()
     np.testing.assert_allclose(fit.loglik, best, atol=1e-5)
+
+
+def test_a_single_failure_at_the_last_time_is_unbounded_for_a_gamma():
+    times = np.arange(1.0, 13)
+    fit = jx.fit(dist.Gamma, jx.Data(times, right_censored=times < 12))
+    assert (fit.status, fit.loglik) == (Status.NO_MAXIMUM, np.inf)
+
+
+def test_two_adjacent_bins_leave_no_room_for_a_spread():
+    fit = jx.fit(dist.Normal, jx.Data.intervals([1.0] * 5 + [2.0] * 7, [2.0] * 5 + [3.0] * 7))
+    assert fit.status == Status.NO_MAXIMUM and not np.isfinite(fit.params["scale"])
+    assert fit.loglik == pytest.approx(5 * np.log(5 / 12) + 7 * np.log(7 / 12))
+
+
+def test_a_censored_pareto_passes_the_kink_at_a_censored_value():
+    y = np.array([1613.3, 1687.3, 1644.1, 1589.0, 1691.7, 1688.2, 1597.8, 1695.5, 1594.5, 1672.8, 1586.1, 1616.0])
+    fit = jx.fit(dist.Pareto, jx.Data(y, right_censored=~np.isin(y, (1613.3, 1589.0))))
+    assert (fit.status, fit.params["scale"]) == (Status.BOUNDARY, 1589.0)
+    assert fit.params["alpha"] == pytest.approx(2 / np.log(np.maximum(y / 1589, 1)).sum(), rel=1e-6)
+
+
+def test_an_unseen_top_category_sends_only_the_last_cut_to_infinity():
+    model = jx.Model(lambda cuts: dist.OrderedLogistic(0.0, cuts), {"cuts": jx.Param(constraints.ordered_vector, 2)})
+    fit = jx.fit(model, [[0, 1, 1, 0, 1, 1], [1, 2, 2, 1, 2, 2]])
+    assert fit.status[0] == Status.BOUNDARY and fit.params["cuts"][0] == pytest.approx([special.logit(1 / 3), np.inf])
+    assert fit.status[1] != Status.CONVERGED
+
+
+def test_a_maximum_very_near_an_edge_is_told_from_one_on_it():
+    model = jx.Model(lambda effect: dist.Normal(effect, 1.0), {"effect": constraints.nonnegative})
+    y = np.vstack([[-1, 1, 3e-4], [-1, 1, -3e-4], np.random.default_rng(12).normal(size=(5_000, 3))])
+    fit, mean = jx.fit(model, y), y.mean(axis=1)
+    np.testing.assert_array_equal(fit.status, np.where(mean > 0, Status.CONVERGED, Status.BOUNDARY))
+    np.testing.assert_allclose(fit.params["effect"], np.maximum(mean, 0), rtol=1e-6)
+
+
+def test_a_ridge_that_ends_in_a_needle_is_not_called_unbounded():
+    fit = jx.fit(dist.Cauchy, [1.0] * 5 + [4.0] * 5)
+    assert fit.status == Status.NOT_IDENTIFIED and fit.loglik == pytest.approx(-10 * np.log(3 * np.pi))
+
+
+def test_the_search_follows_the_units_of_rates():
+    density = lambda y, w, a, b: jnp.log(w * a * jnp.exp(-a * y) + (1 - w) * b * jnp.exp(-b * y))
+    model = jx.Model(density, {"w": constraints.unit_interval, "a": POSITIVE, "b": POSITIVE})
+    y = 1e3 * np.random.default_rng(13).exponential(np.repeat([1, 30], [20, 10]), (100, 30))
+    assert (jx.fit(model, y).loglik >= density(y, 2 / 3, 1e-3, 1e-3 / 30).sum(axis=1)).all()
+
+
+def test_an_integer_parameter_does_not_shift_the_blame():
+    model = jx.Model(lambda lines: dist.DiscreteUniform(1, lines), {"lines": constraints.positive_integer})
+    with pytest.raises(ValueError, match=r"y\[1\] = 0"):
+        jx.fit(model, [5, 0, 77])

@@ -63,9 +63,9 @@ def rearranged(graph: Graph, name: str, settings: Mapping[str, Any], inputs: lis
         case "slice":
             strides = settings["strides"] or [1] * x.ndim
             return [x[tuple(map(slice, settings["start_indices"], settings["limit_indices"], strides))]]
-        case "dynamic_slice" if all(start[()].is_constant for start in inputs[1:]):
+        case "dynamic_slice" if all(start.item().is_constant for start in inputs[1:]):
             sizes = settings["slice_sizes"]
-            starts = np.clip([int(start[()].setting) for start in inputs[1:]], 0, np.subtract(x.shape, sizes))
+            starts = np.clip([int(start.item().setting) for start in inputs[1:]], 0, np.subtract(x.shape, sizes))
             return [x[tuple(map(slice, starts, starts + sizes))]]
         case "broadcast_in_dim":
             new_axes = [axis for axis in range(len(settings["shape"])) if axis not in settings["broadcast_dimensions"]]
@@ -104,7 +104,7 @@ def _contract(graph: Graph, a: np.ndarray, b: np.ndarray, contracted: Any, batch
     return of_nodes(products).reshape((*batch, *kept_a, *kept_b))
 
 
-def _dot(graph: Graph, a: Sequence[Node], b: Sequence[Node]) -> Node:
+def _dot(graph: Graph, a: np.ndarray, b: np.ndarray) -> Node:
     if len(a) < _LONG_PREDICTOR:
         return graph.add(*map(graph.multiply, a, b))
     for design, coefficients in ((a, b), (b, a)):

@@ -56,7 +56,7 @@ def computed_from(node: Node) -> Sequence[Node]:
     return () if node.op == "design" and _whole_input(node) else node.args
 
 
-def _whole_input(design: Node) -> tuple[str, str] | None:
+def _whole_input(design: Node) -> tuple[Any, Any] | None:
     """The input that a design matrix is, entry for entry."""
     source, name, _ = design.args[0].setting if design.args[0].op == "leaf" else (None, None, None)
     is_whole = all(x.op == "leaf" and x.setting == (source, name, k) for k, x in enumerate(design.args))
@@ -87,7 +87,7 @@ class Emitter:
         The coordinates, (p, B).
     """
 
-    def __init__(self, rows: Block, known: Mapping[int, Array] | None = None, theta: Array | None = None) -> None:
+    def __init__(self, rows: Block, known: Mapping[int, Array] | None = None, theta: Any = None) -> None:
         self.block, self.theta = rows, theta
         self.values: dict[int, Any] = dict(known or {})
         self._shared_work: dict[tuple[str, Any], Array] = {}
@@ -190,7 +190,7 @@ class Emitter:
             case "design":
                 return self._design(node, inputs)
             case "predictor":
-                beta = self.theta[np.array(node.setting)].T  # type: ignore[index]
+                beta = self.theta[np.array(node.setting)].T
                 return beta @ inputs[0][0].T if len(inputs[0]) == 1 else jnp.einsum("blq,bq->bl", inputs[0], beta)
             case "call":
                 return _call(node, inputs)

@@ -22,11 +22,17 @@ dataset_mean = Primitive("dataset_mean")
 dataset_mean.def_abstract_eval(lambda x: x)
 
 _SAME = ("copy", "copy_p", "real", "optimization_barrier")
-_ELEMENTWISE = (
+_ELEMENTWISE = (  # noqa: SIM905
     "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv expm1 exp2 cbrt rsqrt "
     "bessel_i0e bessel_i1e igamma igammac igamma_grad_a regularized_incomplete_beta zeta floor ceil round sign rem"
 ).split()
-_FOLDS = {"floor": math.floor, "ceil": math.ceil, "sign": np.sign, "sin": math.sin, "cos": math.cos}
+_FOLDS: dict[str, Callable[[float], float]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "sign": np.sign,
+    "sin": math.sin,
+    "cos": math.cos,
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Reader:
     def log_gamma(self, order: int, x: Node) -> Node:
         """Return a derivative of log |Γ|, computed by series that vectorise."""
         closed = _traced_log_gamma(order)
-        value = self.read(closed.jaxpr, closed.consts, [x])[0][()]
+        value = self.read(closed.jaxpr, closed.consts, [x])[0].item()
         return self.graph.node("log_gamma", (value, x), order) if x.varies & PARAMETER else value
 
     def _constants(self, value: Any) -> np.ndarray:
@@ -227,8 +233,8 @@ class Reader:
         positions = self._read_whole(equation, [self._constants(np.arange(table.size).reshape(table.shape)), *indices])
 
         def choose(position: Node) -> Node:
-            chosen = g.constant(math.nan)
-            for k, entry in enumerate(table.flat):
+            chosen = table.flat[-1]
+            for k, entry in enumerate(table.flat[:-1]):
                 chosen = g.select(g.compare("eq", position, g.constant(k)), entry, chosen)
             return chosen
 

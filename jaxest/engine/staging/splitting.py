@@ -172,7 +172,11 @@ def sums_over_rows(splitter: Splitter, expressions: Sequence[Node]) -> list[list
 
     def part(key: tuple[Node, Node], coefficient: Node) -> Node:
         total = g.sum(key[1], key[0])
-        if key == (g.true, g.one) or coefficient.is_constant or not is_statistic(key):
+        if (
+            key == (g.true, g.one)
+            or (coefficient.is_constant and math.isfinite(coefficient.setting))
+            or not is_statistic(key)
+        ):
             return g.multiply(coefficient, total)
         # Rows that do not occur add nothing, even at an edge where their coefficient is infinite.
         return g.select(g.compare("eq", total, g.zero), g.zero, g.multiply(coefficient, total))
