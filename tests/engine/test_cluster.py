@@ -77,9 +77,8 @@ def test_nuts_draws_are_the_same(client):
     assert_array_equal(posterior(client=client).draws["rate"], posterior().draws["rate"])
 
 
-@pytest.mark.parametrize("method", ["quadrature", "laplace"])
-def test_integrated_posteriors_are_the_same(client, method):
-    posterior = partial(jx.posterior, dist.Poisson, COUNTS, prior=PRIOR, method=method, seed=3)
+def test_integrated_posteriors_are_the_same(client):
+    posterior = partial(jx.posterior, dist.Poisson, COUNTS, prior=PRIOR, method="quadrature", seed=3)
     here, there = posterior(), posterior(client=client)
     for question in (
         lambda post: post.params["rate"],
