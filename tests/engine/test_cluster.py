@@ -12,8 +12,6 @@ from numpyro.distributions import constraints
 import jaxest as jx
 from jaxest.engine.threads import run_each
 
-pytestmark = pytest.mark.xdist_group("cluster")
-
 COUNTS = np.random.default_rng(0).poisson(4.0, (3, 5, 20)).astype(float)
 PRIOR = {"rate": dist.Gamma(2.0, 1.0)}
 
