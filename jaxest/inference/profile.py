@@ -83,7 +83,14 @@ class Profiler:
         wanted = self._roots(
             roots, tails, lambda index: goal.slopes_at(self.problem, index, self.interior[index]), estimates.shape[1]
         )
-        found = self._ends(goal, wanted, estimates).transpose(2, 0, 1)
+        # An open side is searched too, since a pole there takes away the bound on the other side.
+        mirrored = -wanted[..., ::-1]
+        is_open = np.isinf(wanted) & (np.sign(mirrored) == np.sign(wanted)) & self.is_regular[:, None, None]
+        found = np.where(is_open, wanted, self._ends(goal, np.where(is_open, mirrored, wanted), estimates))
+        self.troubles = {
+            row: why for row, why in self.troubles.items() if np.isnan(found[row]).any() or not is_open[row].any()
+        }
+        found = found.transpose(2, 0, 1)
         return wald.unflatten(found, {name: target.shape for name, target in targets.items()}, found.shape[:2])
 
     def held_maximum(self, index: np.ndarray, held: np.ndarray, values: np.ndarray) -> Point:

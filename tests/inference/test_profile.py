@@ -97,11 +97,13 @@ def test_a_function_that_turns_inside_the_interval():
 
 def test_a_reciprocal_gets_the_whole_line_where_its_denominator_may_be_zero():
     fit = jx.fit(dist.Normal, np.add.outer([0.5, -0.5, 3.0], [-1.0, 1.0, -2.0, 2.0]), fixed={"scale": 1.0})
-    ends = fit.derive(ratio=lambda loc: 1 / loc, square=lambda loc: 1 / loc**2).interval()
-    half = stats.norm.ppf(0.975) / 2
+    derived = fit.derive(ratio=lambda loc: 1 / loc, square=lambda loc: 1 / loc**2)
+    ends, half = derived.interval(), stats.norm.ppf(0.975) / 2
     expected = [[-np.inf, -np.inf, 1 / (3 + half)], [np.inf, np.inf, 1 / (3 - half)]]
     np.testing.assert_allclose(ends["ratio"], expected, rtol=1e-6)
     np.testing.assert_allclose([end[0] for end in ends["square"]], [(0.5 + half) ** -2, np.inf], rtol=1e-6)
+    bound = derived.interval(0.975, side="lower")["ratio"]
+    np.testing.assert_allclose(bound, [expected[0], [np.inf] * 3], rtol=1e-6)
 
 
 def test_coverage():
