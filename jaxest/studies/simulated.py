@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ESTIMATES = 250_000_000  # Each is kept with its standard error and an interval: 8 GB.
-_BLOCK_OBSERVATIONS = 1 << 19
+_BLOCK_OBSERVATIONS = 1 << 20
 _FEWEST_BLOCKS, _SMALLEST_BLOCK = 8, 64
 
 
