@@ -172,7 +172,7 @@ def _random_state(function: Callable[..., Any]) -> bytes:
         variables = inspect.getclosurevars(getattr(function, "func", function))
         named += [*variables.nonlocals.values(), *variables.globals.values()]
     generators = [value for value in named if isinstance(value, np.random.Generator | np.random.RandomState)]
-    return pickle.dumps((np.random.get_bit_generator().state, random.getstate(), generators))
+    return pickle.dumps((np.random.get_state(), random.getstate(), generators))
 
 
 def _agree(first: Any, second: np.ndarray) -> bool:

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
 
 
 def to_arviz(posterior: Posterior, log_likelihood: bool) -> xr.DataTree:
-    """Put chains and draws first, then the batch's dimensions. NaN pads the observations of a ragged batch."""
+    """Put chains and draws first, then the batch's dimensions. A ragged batch's observations go end to end."""
     import arviz_base
 
     belief, rows, batch_shape = posterior.belief.origin, np.ravel(posterior.rows), posterior.batch_shape
     batch, rank = _batch_coords(posterior), len(batch_shape)
     unflatten = lambda values: values.reshape(batch_shape + values.shape[1:])
     draws_first = lambda values: np.moveaxis(values, (rank, rank + 1), (0, 1))
-    observed = _observed(belief, rows)
+    observed, lengths = _observed(belief, rows)
     groups = {
         "posterior": {name: draws_first(values) for name, values in posterior.draws.items()},
         "observed_data": {Y: unflatten(observed)},
@@ -46,13 +46,30 @@ def to_arviz(posterior: Posterior, log_likelihood: bool) -> xr.DataTree:
     dims[Y] = [*batch, "observation"]
     if log_likelihood:
         groups["log_likelihood"] = {Y: draws_first(unflatten(_pointwise(belief, rows, observed.shape[1])))}
-    return arviz_base.from_dict(groups, dims=dims, coords=coords, sample_dims=["chain", "draw"])
+    tree = arviz_base.from_dict(groups, dims=dims, coords=coords, sample_dims=["chain", "draw"])
+    if lengths.min() < lengths.max():
+        is_seen = np.arange(lengths.max()) < lengths[:, None]
+        for group in {"observed_data", "log_likelihood"} & groups.keys():
+            tree[group] = _end_to_end(tree[group].to_dataset(), list(batch), np.nonzero(unflatten(is_seen)))
+    return tree
+
+
+def _end_to_end(padded: xr.Dataset, batch_dims: list[str], places: tuple[np.ndarray, ...]) -> xr.Dataset:
+    """Drop the padding, which would turn ArviZ's sums into NaN. ``sel`` still finds a dataset by its label."""
+    import xarray as xr
+
+    pointwise = [xr.Variable("observation", index) for index in places]
+    joined = padded.isel(dict(zip([*batch_dims, "observation"], pointwise, strict=True)))
+    joined = joined.assign_coords(observation=np.arange(len(places[0])))
+    for dim in batch_dims:
+        joined = joined.set_xindex(dim)
+    return joined
 
 
 def _batch_coords(posterior: Posterior) -> dict[str, Any]:
     shape, labels = posterior.batch_shape, posterior.labels
     if posterior.coords and shape:
-        return dict(posterior.coords)
+        return {str(dim): values for dim, values in posterior.coords.items()}
     if len(shape) != 1:
         return {f"dataset_{axis}": np.arange(size) for axis, size in enumerate(shape)}
     if labels is None:
@@ -69,12 +86,13 @@ def _rows_of(belief: Belief, row: int) -> dict[str, np.ndarray]:
     return {name: np.repeat(column, weights.astype(int), axis=0) for name, column in columns.items() if name != WEIGHTS}
 
 
-def _observed(belief: Belief, rows: np.ndarray) -> np.ndarray:
+def _observed(belief: Belief, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     responses = [_rows_of(belief, row)[Y] for row in rows]
-    observed = np.full((len(rows), max(map(len, responses)), *responses[0].shape[1:]), np.nan)
+    lengths = np.array([len(y) for y in responses])
+    observed = np.full((len(rows), lengths.max(), *responses[0].shape[1:]), np.nan)
     for padded, y in zip(observed, responses, strict=True):
         padded[: len(y)] = y
-    return observed
+    return observed, lengths
 
 
 def _pointwise(belief: Belief, rows: np.ndarray, length: int) -> np.ndarray:
