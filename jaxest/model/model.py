@@ -223,7 +223,9 @@ class Model:
         low, high = getattr(self.support, "lower_bound", -jnp.inf), getattr(self.support, "upper_bound", jnp.inf)
         is_discrete = self.is_discrete(values)
         below, above = (y < low if is_discrete else y <= low), y >= high
-        at = {**values, "y": jnp.floor(y) if is_discrete else y}
+        # The tails never see an open end, whose infinity would put NaN into their derivatives.
+        harmless = 1.0 if self.support is None else self.support.feasible_like(y)
+        at = {**values, "y": jnp.where(below | above, harmless, jnp.floor(y) if is_discrete else y)}
         inside = own(at) if own else log1mexp(other(at))  # type: ignore[misc]
         return jnp.where(below | above, jnp.where(above if upper else below, -jnp.inf, 0.0), inside)
 

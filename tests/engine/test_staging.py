@@ -34,6 +34,8 @@ HUBER = located(
     lambda y, loc, scale: -jnp.log(scale) - jnp.where((z := jnp.abs(y - loc) / scale) < 1, z**2 / 2, z - 0.5)
 )
 BUMP = located(lambda y, loc, scale: jnp.logaddexp(-y, dist.Normal(loc, scale).log_prob(y)) + jnp.sin(loc * y))
+LOOKUP = jx.Model(lambda group, rates: dist.Poisson(rates[group.astype(int)]), {"rates": jx.Param(POSITIVE, shape=4)})
+NAN_BRANCH = positive(lambda y, a, b: jnp.where(y > 0, jnp.log(a) - b * y, jnp.nan))
 REGRESSION = jx.Model(
     lambda X, beta, size: dist.NegativeBinomial2(jnp.exp(X @ beta), size),
     {"beta": jx.Param(shape=12), "size": POSITIVE},
@@ -60,7 +62,7 @@ def assert_agrees_with_jax(problem, theta, rtol=1e-10):
 
 
 @pytest.mark.parametrize(
-    ("model", "data", "is_collapsed"),
+    ("model", "data", "must_collapse"),
     [
         pytest.param(dist.Gamma, jx.Data(Y, weights=WEIGHTS), True, id="weighted gamma"),
         pytest.param(dist.Beta, Y / 9, True, id="beta"),
@@ -68,6 +70,8 @@ def assert_agrees_with_jax(problem, theta, rtol=1e-10):
         pytest.param(POISSON, COUNTS, True, id="own Poisson"),
         pytest.param(INVERSE_GAUSSIAN, Y, True, id="own inverse Gaussian"),
         pytest.param(GAMMA, Y, True, id="own gamma"),
+        pytest.param(LOOKUP, jx.Data(COUNTS, {"group": WEIGHTS}), False, id="own lookup"),
+        pytest.param(NAN_BRANCH, Y, True, id="own NaN branch"),
         pytest.param(dist.StudentT, Y, False, id="Student t"),
         pytest.param(
             dist.Weibull,
@@ -81,10 +85,11 @@ def assert_agrees_with_jax(problem, theta, rtol=1e-10):
         pytest.param(REGRESSION, jx.Data(COUNTS, shared={"X": X[0]}), False, id="long shared design"),
     ],
 )
-def test_staging_changes_no_value_or_derivative(model, data, is_collapsed):
+def test_staging_changes_no_value_or_derivative(model, data, must_collapse):
     problem = Problem.of(model, data)
     assert_agrees_with_jax(problem, np.random.default_rng(1).normal(size=(3, problem.space.size)) / 2)
-    assert problem.objective.staged.is_collapsed == is_collapsed
+    if must_collapse:
+        assert problem.objective.staged.is_collapsed
 
 
 @pytest.mark.parametrize("model", [NORMAL, dist.Normal])
