@@ -81,7 +81,7 @@ class Calculus:
     def _factored(self, terms: list[Node]) -> tuple[Node, list[Node]]:
         """Take out the covariates that all terms have, so that a regression's derivatives share the rest."""
         g, powers = self.graph, [term.factors[1] for term in terms if term is not self.graph.zero]
-        is_covariate = lambda x: x.op == "leaf" and x.varies & ROW and x.setting[1] != Y
+        is_covariate = lambda x: x.op == "leaf" and x.varies & ROW and x.setting[1] != Y and x.setting[1][0] != "#"
         least = {x: min(own.get(x, 0) for own in powers) for x in (powers[0] if powers else ()) if is_covariate(x)}
         common = g.product(1.0, {x: n for x, n in least.items() if n > 0})
         return common, [g.divide(term, common) for term in terms]
