@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxest.engine import nonsmooth
 from jaxest.engine.curvature import Spectrum
+from jaxest.engine.edges import CLEAR_DROP, NEGLIGIBLE_DROP, Edges, falls_inward, open_edges
 from jaxest.engine.newton import FARTHEST_CURVED, LEVEL, Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
@@ -17,8 +18,6 @@ from jaxest.engine.verdict import Maximum, Role
 
 _LONG_CLIMB = 400
 _LEVEL_AT_LAST = 1e-13
-_RUNGS = np.array([4.0, 16.0, 60.0, 200.0])  # How far a coordinate is pushed towards an edge.
-_NEGLIGIBLE_DROP, _CLEAR_DROP = 1e-7, 1e-4
 _NOISY_TOLERANCE = 1e-4
 _ALONG_RAY = np.array([0.5, 1.0, 4.0, 30.0])
 
@@ -102,71 +101,31 @@ class Diagnosis:
         self.found.value[rows] = np.inf
 
     def _edges(self, rows: np.ndarray) -> None:
-        """Push each constrained coordinate that has drifted towards its edge; pin those that lose nothing by it."""
-        theta, size = self.found.anchor[rows], len(self.is_curved)
-        curved = np.flatnonzero(self.is_curved)
-        if not curved.size:
+        """Pin the coordinates that lose nothing at their edge, and see whether the others are determined."""
+        if not self.is_curved.any():
             return
-        drift = (theta - self.midway[rows])[:, curved]
-        travel = (theta - self.start[rows])[:, curved]
-        side = np.where(
-            np.where(np.abs(drift) > 1, drift, np.where(np.abs(travel) > 1, travel, theta[:, curved])) > 0, 1.0, -1.0
-        )
-        steps = side[:, :, None, None] * _RUNGS[:, None] * np.eye(size)[curved][:, None, :]
-        values, noise = (
-            x.reshape(steps.shape[:3])
-            for x in self.problem.values_and_noise(
-                (theta[:, None, None] + steps).reshape(len(rows), -1, size), self.index[rows]
-            )
-        )
-        here, own_noise = self.found.value[rows, None, None], self.last.noise[rows, None, None]
-        is_clean = np.isfinite(values) & (noise < 4 * own_noise + 1e-9)
-        holds = values >= here - _NEGLIGIBLE_DROP - 4 * (noise + own_noise)
-        is_open = (holds[..., 0] & np.isfinite(values[..., 0])) & (holds | ~is_clean).all(axis=2)
-        reach = np.where(is_clean & is_open[..., None], _RUNGS, 0.0)
-        is_edge, direction, near, far = (np.zeros(theta.shape, kind) for kind in (bool, float, float, float))
-        is_edge[:, curved], direction[:, curved], near[:, curved], far[:, curved] = (
-            is_open,
-            side,
-            reach[..., :-1].max(axis=2),
-            reach.max(axis=2),
-        )
-
-        some = is_edge.any(axis=1)
-        rows, theta, is_edge, direction, near, far = (x[some] for x in (rows, theta, is_edge, direction, near, far))
-        if not rows.size:
+        theta = self.found.anchor[rows]
+        drift, travel = theta - self.midway[rows], theta - self.start[rows]
+        heading = np.where(np.abs(drift) > 1, drift, np.where(np.abs(travel) > 1, travel, theta))
+        direction, noise = np.where(heading > 0, 1.0, -1.0), self.last.noise[rows]
+        edges = open_edges(self.problem, self.index[rows], theta, direction, self.found.value[rows], noise)
+        if not (some := edges.is_open.any(axis=1)).any():
             return
-        # An edge counts only if the likelihood falls away from it, even with the other edges reached. A lone one may
-        # look further for that fall, as the climb may have begun close to it.
-        inward = direction * np.minimum(direction * self.start[rows], direction * theta - 3) - direction
-        depths = np.where(is_edge.sum(axis=1) == 1, _RUNGS[1], 0.0)[:, None] * np.array([0.0, 0.25, 1.0])
-        at_edges = np.tile((theta + direction * far)[:, None, None], (1, depths.shape[1], len(curved), 1))
-        at_edges[..., np.arange(len(curved)), curved] = (
-            inward[:, None, curved] - direction[:, None, curved] * depths[..., None]
-        )
-        inner = self.problem.values(at_edges.reshape(len(rows), -1, size), self.index[rows]).reshape(at_edges.shape[:3])
-        is_held = np.zeros(theta.shape, bool)
-        is_held[:, curved] = inner.min(axis=1) < self.found.value[rows, None] - _CLEAR_DROP
-        pinned = self.problem.solve(
-            theta + direction * near, self.index[rows], ~is_edge, tolerance=_tolerance(self.last.noise[rows])
-        )
+        rows, theta, edges = rows[some], theta[some], Edges(*(x[some] for x in edges))
+        index, value = self.index[rows], self.found.value[rows]
+        is_held = edges.is_open & falls_inward(self.problem, index, theta, self.start[rows], value, edges)
+        pinned = self.problem.solve(theta + edges.near, index, ~edges.is_open, tolerance=_tolerance(noise[some]))
         is_sound = (
-            pinned.converged
-            & ~pinned.is_exhausted
-            & (pinned.value >= self.found.value[rows] - _NEGLIGIBLE_DROP - 8 * pinned.noise)
+            pinned.converged & ~pinned.is_exhausted & (pinned.value >= value - NEGLIGIBLE_DROP - 8 * pinned.noise)
         )
-        is_boundary = is_sound & (is_held | ~is_edge).all(axis=1) & (pinned.value < self.found.value[rows] + 1)
-        self._adopt(rows[is_boundary], Solution(*(x[is_boundary] for x in pinned)))
-        self.found.settle(
-            rows[is_boundary],
-            Status.BOUNDARY,
-            np.where(is_edge, Role.EDGE, Role.REGULAR)[is_boundary],
-            direction[is_boundary],
-        )
-        is_lost = is_sound & ~is_boundary & (is_edge & is_held).any(axis=1) & self._is_level(rows)
-        self._adopt(rows[is_lost], Solution(*(x[is_lost] for x in pinned)))
-        roles = np.where(is_edge, np.where(is_held, Role.RUNAWAY, Role.FLAT), Role.REGULAR)
-        self.found.settle(rows[is_lost], Status.NO_MAXIMUM, roles[is_lost], direction[is_lost])
+        is_boundary = is_sound & (is_held == edges.is_open).all(axis=1) & (pinned.value < value + 1)
+        is_known = is_boundary | (is_sound & is_held.any(axis=1) & self._is_level(rows))
+
+        status = np.where(is_boundary, Status.BOUNDARY, Status.NO_MAXIMUM)
+        gone = np.where(is_boundary[:, None], Role.EDGE, np.where(is_held, Role.RUNAWAY, Role.FLAT))
+        roles = np.where(edges.is_open, gone, Role.REGULAR)
+        self._adopt(rows[is_known], Solution(*(x[is_known] for x in pinned)))
+        self.found.settle(rows[is_known], status[is_known], roles[is_known], edges.direction[is_known])
 
     def _runaways(self, rows: np.ndarray) -> None:
         """Estimates that kept moving after the likelihood had stopped rising have no finite limit."""
@@ -199,8 +158,8 @@ class Diagnosis:
         drops, noise = (
             x.reshape(len(rows), -1, 2, len(_ALONG_RAY)) for x in (self.found.value[rows, None] - values, noise)
         )
-        is_level = (drops < _NEGLIGIBLE_DROP + np.minimum(4 * noise, _CLEAR_DROP)).all(axis=3)
-        falls = (np.isfinite(drops) & (drops > _CLEAR_DROP + 4 * noise)).any(axis=3)
+        is_level = (drops < NEGLIGIBLE_DROP + np.minimum(4 * noise, CLEAR_DROP)).all(axis=3)
+        falls = (np.isfinite(drops) & (drops > CLEAR_DROP + 4 * noise)).any(axis=3)
         signs = (is_level & falls[..., ::-1]) @ np.array([1.0, -1.0])
         by_axis = np.einsum("mr,mrp->mp", signs[:, :-3], rays[:, :-3])
         first = np.argmax(signs[:, -3:] != 0, axis=1) - 3

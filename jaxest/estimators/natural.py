@@ -75,6 +75,8 @@ def natural_covariance(problem: Problem, maximum: Maximum, covariance: np.ndarra
         has_error = (np.diagonal(reach, axis1=1, axis2=2) == 0) & (
             (variances > 1e-24) | ~is_edge.any(axis=1, keepdims=True)
         )
+        limits = natural_estimates(problem, maximum)
+        has_error &= np.isfinite(np.hstack([limits[name].reshape(len(own), -1) for name in space.params]))
         own = np.where(has_error[:, :, None] & has_error[:, None, :], own, np.nan)
     else:
         own = space.natural_covariance(maximum.anchor, covariance)

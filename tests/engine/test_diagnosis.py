@@ -306,7 +306,7 @@ def test_an_unseen_top_category_sends_only_the_last_cut_to_infinity():
     model = jx.Model(lambda cuts: dist.OrderedLogistic(0.0, cuts), {"cuts": jx.Param(constraints.ordered_vector, 2)})
     fit = jx.fit(model, [[0, 1, 1, 0, 1, 1], [1, 2, 2, 1, 2, 2]])
     assert fit.status[0] == Status.BOUNDARY and fit.params["cuts"][0] == pytest.approx([special.logit(1 / 3), np.inf])
-    assert fit.status[1] != Status.CONVERGED
+    assert np.isnan(fit.se["cuts"][0, 1]) and fit.status[1] != Status.CONVERGED
 
 
 def test_a_maximum_very_near_an_edge_is_told_from_one_on_it():
