@@ -201,19 +201,25 @@ def _improve(
         _keep_better(found, rows, _best_of(problem, index[rows], starts, **options)[0])
 
 
-def _eased(problem: Problem, index: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """In a nonlinear regression, go first by Gauss and Newton's steps, which large residuals do not lead astray."""
+def _by_gauss_newton(problem: Problem, index: np.ndarray, found: Maximum, rows: np.ndarray) -> None:
+    """Climb a nonlinear regression again by Gauss and Newton's steps, which large residuals do not lead astray.
+
+    Of two maxima of one height, such as a sum of exponentials in either order, the one nearer the start is meant.
+    """
     staged = problem.objective.staged
-    if (
-        not index.size
-        or problem.family_start.is_unimodal
-        or staged is None
-        or not relaxing.residuals(staged.expression)
-    ):
-        return start
+    if not rows.size or staged is None or not (residuals := relaxing.residuals(staged.expression)):
+        return
+    start = problem.solve(found.origin[rows], index[rows], steps=1).theta
     easier = problem.with_objective(lambda objective: objective.rewritten(relaxing.linearised), {})
-    in_residuals = coordinates_of(relaxing.residuals(staged.expression), problem.space.size)
-    return easier.solve(problem.solve(start, index, steps=1).theta, index, in_residuals, **_CAUTIOUS).theta
+    is_free = coordinates_of(residuals, problem.space.size)
+    eased = easier.solve(start, index[rows], is_free, **_CAUTIOUS).theta
+    other = _best_of(problem, index[rows], eased[:, None], **_CAUTIOUS)[0]
+    distance = lambda theta: np.sum(((theta - start) / np.where(start == 0, 1.0, start)) ** 2, axis=1, where=is_free)
+    with np.errstate(invalid="ignore"):
+        is_twin = (np.abs(other.value - found.value[rows]) <= SAME_HEIGHT) & (other.status == found.status[rows])
+    is_nearer = is_twin & (distance(other.anchor) < distance(found.anchor[rows]))
+    found.put(rows[is_nearer], other.take(np.flatnonzero(is_nearer)))
+    _keep_better(found, rows, other)
 
 
 def _retried(
@@ -229,12 +235,16 @@ def _retried(
         is_doubtful = lambda: found.status == Status.NOT_CONVERGED
     else:
         is_doubtful = lambda: is_odd() & (found.status != Status.BOUNDARY)
-    cautious = _CAUTIOUS | ({"steps": 2 * _FAST_STEPS} if family.is_unimodal else {})
-    rows = np.flatnonzero(is_doubtful() & np.isfinite(found.value))
-    _improve(problem, index, found, rows, _eased(problem, index[rows], found.origin[rows])[:, None], **cautious)
-    if (
-        rows := np.flatnonzero(is_doubtful() | (has_rivals & (found.status != Status.INVALID_DATA)))
-    ).size and start.shape[1]:
+    if not family.is_unimodal:
+        has_wandered = is_given & (found.iterations > _FAST_STEPS)
+        _by_gauss_newton(
+            problem, index, found, np.flatnonzero((is_doubtful() | has_wandered) & np.isfinite(found.value))
+        )
+    if family.is_unimodal or not is_given:  # Otherwise the first climb was a cautious one.
+        rows = np.flatnonzero(is_doubtful() & np.isfinite(found.value))
+        _improve(problem, index, found, rows, found.origin[rows, None], **_CAUTIOUS | {"steps": 5 * _FAST_STEPS})
+    rows = np.flatnonzero(is_doubtful() | (has_rivals & (found.status != Status.INVALID_DATA)))
+    if rows.size and start.shape[1]:
         starts = wide_starts(Search(problem, index[rows]), found.origin[rows], _FURTHER_STARTS)
         _improve(problem, index, found, rows, starts)
         if (undefined := np.flatnonzero(np.isneginf(found.value[rows]))).size:

@@ -333,3 +333,14 @@ def test_an_integer_parameter_does_not_shift_the_blame():
     model = jx.Model(lambda lines: dist.DiscreteUniform(1, lines), {"lines": constraints.positive_integer})
     with pytest.raises(ValueError, match=r"y\[1\] = 0"):
         jx.fit(model, [5, 0, 77])
+
+
+def test_a_sum_of_exponentials_keeps_the_order_of_its_start():
+    curve = lambda x, b: b[0] * jnp.exp(-b[1] * x) + b[2] * jnp.exp(-b[3] * x)
+    model = jx.Model(lambda x, b, sd: dist.Normal(curve(x, b), sd), {"b": jx.Param(shape=4), "sd": POSITIVE})
+    x, truth = np.linspace(0, 2, 25), np.array([1.0, 1.5, 2.0, 4.0])
+    y = np.asarray(curve(x, truth)) + 1e-5 * np.random.default_rng(14).normal(size=25)
+    best = optimize.least_squares(lambda b: np.asarray(curve(x, b)) - y, truth, xtol=1e-15, ftol=1e-15, gtol=1e-15).x
+    fit = jx.fit(model, jx.Data(y, covariates={"x": x}), start={"b": [5.0, 0.2, 8.0, 9.0]})
+    assert fit.status == Status.CONVERGED
+    np.testing.assert_allclose(fit.params["b"], best, rtol=1e-6)
