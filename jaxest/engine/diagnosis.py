@@ -232,6 +232,8 @@ class Diagnosis:
             rows[is_flat], Status.NOT_IDENTIFIED, np.where(spectrum.involves(is_null), Role.FLAT, Role.REGULAR)[is_flat]
         )
 
+        self._bent_plateaus(rows[is_flat], Spectrum(*(x[is_flat] for x in spectrum)))
+
         is_narrow = ~is_flat & (np.abs(spectrum.values[:, 0]) < 1e-9)
         self._along_own_axes(rows[is_narrow], Spectrum(*(x[is_narrow] for x in spectrum)))
         if (rows := rows[~is_flat & (spectrum.values[:, 0] >= 1e-9)]).size:  # Noisy, but perhaps a maximum.
@@ -239,6 +241,19 @@ class Diagnosis:
                 self.found.anchor[rows], self.index[rows], tolerance=_NOISY_TOLERANCE, level=0.0, steps=20
             )
             self._adopt(rows, again._replace(is_collinear=np.zeros(len(rows), bool)))
+
+    def _bent_plateaus(self, rows: np.ndarray, spectrum: Spectrum) -> None:
+        """A flat stretch is a runaway if the profile stays level further out, but was clearly lower at the start."""
+        travel = (self.found.anchor[rows] - self.start[rows]) * (self.is_curved & (self.found.roles[rows] == Role.FLAT))
+        if not (some := np.flatnonzero(np.abs(travel).max(axis=1, initial=0) > 1)).size:
+            return
+        is_lead = np.arange(travel.shape[1]) == np.abs(travel[some]).argmax(axis=1)[:, None]
+        rows, move = rows[some], travel[some] * is_lead
+        starts = np.concatenate([self.start[rows], self.found.anchor[rows] + 0.5 * np.sign(move)])
+        ends = self.problem.solve(starts, np.tile(self.index[rows], 2), np.tile(~is_lead, (2, 1)), level=_LEVEL_AT_LAST)
+        behind, ahead = self.found.value[rows] - ends.value.reshape(2, -1)
+        runs = ends.converged[: len(rows)] & (behind > CLEAR_DROP) & (ahead < NEGLIGIBLE_DROP)
+        self._settle_runaways(rows[runs], Spectrum(*(x[some[runs]] for x in spectrum)), move[runs])
 
     def _along_own_axes(self, rows: np.ndarray, spectrum: Spectrum) -> None:
         """Climb a very narrow ridge in coordinates that follow it, where rounding no longer hides its curvature."""

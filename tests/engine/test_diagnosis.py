@@ -344,3 +344,9 @@ def test_a_sum_of_exponentials_keeps_the_order_of_its_start():
     fit = jx.fit(model, jx.Data(y, covariates={"x": x}), start={"b": [5.0, 0.2, 8.0, 9.0]})
     assert fit.status == Status.CONVERGED
     np.testing.assert_allclose(fit.params["b"], best, rtol=1e-6)
+
+
+def test_a_bent_plateau_is_not_taken_for_a_flat_direction():
+    fit = jx.fit(dist.LogNormal, jx.Data.intervals([4.36] * 11 + [5.837], [5.837] * 11 + [np.inf]))
+    assert fit.status == Status.NO_MAXIMUM
+    assert fit.loglik == pytest.approx(11 * np.log(11 / 12) + np.log(1 / 12))
