@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxest.model.arguments import seed_sequence
 
-_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+from jaxest.numerics.splitmix import INCREMENT, split_mix
+
 _LOW_HALF = np.uint64(0xFFFFFFFF)
 _MOST_ROWS_FOR_HALF_WORDS = 1 << 16
 
@@ -37,7 +38,7 @@ class Redraw:
 
     def keys(self, streams: Any, resamples: Any) -> Any:
         """Return what `rows` needs to know of each resample: the state at which its part of the stream starts."""
-        return streams + resamples.astype(np.uint64) * np.uint64(sum(self.sizes)) * _INCREMENT
+        return streams + resamples.astype(np.uint64) * np.uint64(sum(self.sizes)) * INCREMENT
 
     def rows(self, xp: ModuleType, keys: Any) -> list[Any]:
         """Return each sample's rows, with shape ``(resample, row)``."""
@@ -80,19 +81,10 @@ def _draw(xp: ModuleType, keys: Any, first_word: int, n: int) -> Any:
     """Draw n of n rows by scaling random bits. Each row's chance is 1/n to within a factor 1 ± 2⁻¹⁶, at worst."""
     halves = n <= _MOST_ROWS_FOR_HALF_WORDS
     counters = xp.arange(first_word, first_word + ((n + 1) // 2 if halves else n), dtype=np.uint64)
-    words = _split_mix(keys[:, None] + counters * _INCREMENT)
+    words = split_mix(keys[:, None] + counters * INCREMENT)
     if xp is not np:
         words = jax.lax.optimization_barrier(words)  # Or XLA mixes the bits again for each half.
     high, low = (words >> 32) * np.uint64(n), (words & _LOW_HALF) * np.uint64(n) >> 32
     if not halves:
         return ((high + low) >> 32).astype(np.uint32)
     return xp.concatenate([(high >> 32).astype(np.uint32), low[:, : n // 2].astype(np.uint32)], axis=1)
-
-
-def _split_mix(words: Any) -> Any:
-    """Turn evenly spaced states into random bits, in place: SplitMix64 (Steele, Lea and Flood, 2014)."""
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        words ^= words >> shift
-        words *= np.uint64(multiplier)
-    words ^= words >> 31
-    return words

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ from jaxest.model.model import Model
 from jaxest.model.param import Param
 
 Site = dict[str, Any]
+
+_handler_stack = threading.RLock()  # NumPyro keeps one stack of handlers for all threads.
 
 
 class NumPyroModel(Model):
@@ -63,10 +66,12 @@ class NumPyroModel(Model):
         super().__init__(self._terms, params, event_shape=self.example_y.shape[1:])
         self.name = getattr(program, "__name__", "model")
         self.random_effects = self._find_random_effects()
+        replaced = f"argument {self.response_argument!r}" if self.response_argument else f"site {self.response_site!r}"
         self.notes = (
             "Supports kept from the priors: "
             + "; ".join(f"{name}, {describe(param.constraint)}" for name, param in params.items())
             + ".",
+            f"The data's y replaces the {replaced}.",
             f"Factor sites counted in the likelihood: {', '.join(factors) or 'none'}.",
         )
 
@@ -132,16 +137,16 @@ class NumPyroModel(Model):
 
     def _run(self, handler: Any, arguments: Mapping[str, Any]) -> dict[str, Site]:
         call = inspect.BoundArguments(self.signature, dict(arguments))  # type: ignore[arg-type]
-        with handlers.trace() as trace, handler:
+        with _handler_stack, handlers.trace() as trace, handler:
             self.program(*call.args, **call.kwargs)
         for name, site in trace.items():
             if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
                 raise ValueError(f"The plate {name!r} takes a subsample. Remove subsample_size: jaxest uses all rows.")
         return {name: site for name, site in trace.items() if site["type"] in ("sample", "param")}
 
-    def _example_sites(self) -> dict[str, Site]:
-        with handlers.seed(rng_seed=0):
-            return self._run(handlers.substitute(substitute_fn=_feasible_value), self.example)
+    def _example_sites(self, changes: Mapping[str, Any] | None = None) -> dict[str, Site]:
+        with _handler_stack, handlers.seed(rng_seed=0):
+            return self._run(handlers.substitute(substitute_fn=_feasible_value), {**self.example, **(changes or {})})
 
     def _find_response(self, observed: list[Site]) -> tuple[str | None, str]:
         """The argument that the data's ``y`` replaces, if any does, and the site that observes it."""
@@ -155,8 +160,16 @@ class NumPyroModel(Model):
             for name, value in self.example.items()
             if hasattr(value, "shape") and np.array_equal(value, site["value"], equal_nan=True)
         ]
-        pairs.sort(key=lambda pair: pair[0] != "y")
-        return pairs[0] if pairs else ("y" if np.ndim(self.example.get("y", 0)) else None, observed[0]["name"])
+        if pairs:
+            return min(pairs, key=lambda pair: pair[0] != "y")
+        site, arrays = observed[0], [name for name, value in self.example.items() if getattr(value, "shape", ())]
+        sources = ["y"] if "y" in arrays else [name for name in arrays if self._feeds(name, site)]
+        return sources[0] if len(sources) == 1 else None, site["name"]
+
+    def _feeds(self, argument: str, site: Site) -> bool:
+        """Whether a site observes a function of an argument, such as its log."""
+        rolled = self._example_sites({argument: np.roll(self.example[argument], 1, axis=0)})
+        return not np.array_equal(rolled[site["name"]]["value"], site["value"], equal_nan=True)
 
     def _check_lengths(self, y: Any, given: Mapping[str, Any]) -> None:
         n = len(self.example_y)
@@ -199,7 +212,27 @@ class NumPyroModel(Model):
         priors, observed = eval_provenance(densities, **self._example_inputs())
         in_likelihood = frozenset().union(*observed)
         parents = {name: priors[name] - {name, "y"} for name in self.own_priors}
-        return [name for name, of in parents.items() if of and (self.params[name].shape or not of <= in_likelihood)]
+        centred = [name for name, of in parents.items() if of and (self.params[name].shape or not of <= in_likelihood)]
+        return centred or self._find_non_centred([name for name in self.params if name in in_likelihood])
+
+    def _find_non_centred(self, names: list[str]) -> list[str]:
+        """Latent arrays that reach the data only through their product with a positive scale."""
+        names = [name for name in names if self.params[name].is_interval]
+        arrays = [name for name in names if self.params[name].size > 1 and np.all(self.params[name].ends[0] == -np.inf)]
+        scales = [name for name in names if np.all(self.params[name].ends[0] >= 0)]
+        rng, values = np.random.default_rng(0), self._example_inputs()
+        values |= {name: jnp.asarray(rng.uniform(0.1, 0.5, self.params[name].shape)) for name in arrays}
+
+        def observed(**changes: Array) -> list[Any]:
+            return jax.tree.leaves(
+                [site["fn"] for site in self._sites(values | changes).values() if site.get("is_observed")]
+            )
+
+        def is_product(array: str, scale: str) -> bool:
+            traded = observed(**{array: 2 * values[array], scale: values[scale] / 2})
+            return all(np.allclose(*pair, rtol=1e-12, atol=0) for pair in zip(traded, observed(), strict=True))
+
+        return [array for array in arrays if any(is_product(array, scale) for scale in scales)]
 
 
 def is_improper(d: dist.Distribution) -> bool:

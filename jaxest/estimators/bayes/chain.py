@@ -18,7 +18,7 @@ from numpyro.infer.hmc_util import (
 from jaxest.estimators.bayes.box import Box
 from jaxest.estimators.bayes.keys import key_for
 
-DIVERGED, LEFT_SUPPORT = 1, 2
+LEFT_SUPPORT, DIVERGED = 1, 2  # In order of gravity.
 MAX_TREE_DEPTH = 10
 
 _METRIC_DRAWS = 1_000
@@ -46,11 +46,14 @@ class Schedule(NamedTuple):
         The lengths of the warm-up's windows. The metric is revised after each but the last.
     acceptance, depth
         The acceptance rate to tune the step size for, and the most doublings of a trajectory.
+    thinning
+        The transitions for each draw that is kept.
     """
 
     windows: Any
     acceptance: Any
     depth: Any
+    thinning: Any = 1
 
 
 class Layout(NamedTuple):
@@ -118,23 +121,26 @@ def run_chain(log_density: Callable[[Array], Array], plan: Plan, schedule: Sched
 
     def run_window(carried: Any, window: Any) -> Any:
         (position, metric, log_step, path), (count, adapts, revises, key) = carried, window
+        thinning = jnp.where(adapts, 1, schedule.thinning)
 
         def advance(i: Array, carried: Any) -> Any:
-            state, mode, tuning, records = carried
+            state, mode, tuning, fault, records = carried
             step = jnp.exp(jnp.where(adapts, tuning[0], log_step))
             state, mode, tree = transition(state, mode, metric, step, jax.random.fold_in(key, i))
             tuning = step_update(schedule.acceptance - tree.sum_accept_probs / tree.num_proposals, tuning)
-            draw = Path(locate(_Position(state.z, mode), metric)[0], _fault(tree), tree.num_proposals.astype(jnp.int16))
-            record = lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, i % length, 0)
-            return state, mode, tuning, jax.tree.map(record, records, (draw, state.z))
+            fault = jnp.maximum(_fault(tree), fault * (lax.rem(i, thinning) > 0))
+            draw = Path(locate(_Position(state.z, mode), metric)[0], fault, tree.num_proposals.astype(jnp.int16))
+            record = lambda rows, row: lax.dynamic_update_index_in_dim(rows, row, lax.div(i, thinning) % length, 0)
+            return state, mode, tuning, fault, jax.tree.map(record, records, (draw, state.z))
 
         first = (
             begin(position, metric),
             position.mode,
             (log_step, log_step, *step_init(log_step)[2:]),
+            jnp.zeros((), jnp.int8),
             (path, path.theta),
         )
-        state, mode, (_, log_step, *_), (path, visited) = lax.fori_loop(0, count, advance, first)
+        state, mode, (_, log_step, *_), _, (path, visited) = lax.fori_loop(0, count * thinning, advance, first)
         change = jnp.where(revises, _metric_change(visited, jnp.minimum(count, length)), jnp.eye(size))
         z = jax.scipy.linalg.solve_triangular(change, state.z, lower=True)
         return (_Position(z, mode), metric @ change, log_step, path), None

@@ -13,11 +13,13 @@ from jaxest.inference.information import row_information, sum_over_rows
 from jaxest.model.binding import covariate_names
 from jaxest.model.datasets import HIGH, LOW, WEIGHTS, Datasets
 from jaxest.model.model import Model
+from jaxest.model.origin import INTERVAL, LEFT, RIGHT
 from jaxest.model.space import Space
 from jaxest.numerics.special import trigamma
 
 Known = tuple[list[Any], list[list[Any]]]  # A distribution's arguments, and its information about them.
 
+_SINGULAR = 1e-14  # A smaller share of a coordinate's information, given the others, is rounding.
 _EXTREME = np.pi**2 / 6 + (1 - np.euler_gamma) ** 2
 
 
@@ -71,11 +73,22 @@ CLOSED_FORMS: dict[type, Callable[[Any], Known]] = {
 }
 
 
-def designs(datasets: Datasets) -> dict[str, np.ndarray]:
-    """Return each dataset's covariates, truncation and share of each row, padded to one length; none if all rows agree.
+def check(model: Model, datasets: Datasets) -> None:
+    """Raise unless the model and the data determine the expected information."""
+    remedy = "Give the prior as distributions, or as a function such as prior=lambda scale: -jnp.log(scale)."
+    if model.is_joint:
+        raise ValueError(
+            f"prior='jeffreys' needs the information in one observation, which a joint model lacks. {remedy}"
+        )
+    if any(datasets.columns[flag].any() for flag in (LEFT, RIGHT, INTERVAL) if flag in datasets.columns):
+        raise ValueError(
+            "prior='jeffreys' is not determined by censored data: the expected information depends on when the "
+            f"other observations would have been censored. {remedy}"
+        )
 
-    Censoring is left out, as the data do not show when the uncensored rows would have been censored.
-    """
+
+def designs(datasets: Datasets) -> dict[str, np.ndarray]:
+    """Return each dataset's covariates, truncation and row shares, padded to one length; none if all rows agree."""
     names = [*covariate_names(datasets), *(name for name in (LOW, HIGH) if name in datasets.columns)]
     if not names:
         return {}
@@ -112,4 +125,5 @@ def log_density(
         return slopes.T @ jnp.array(known(at(theta))[1], float) @ slopes
 
     information = sum_over_rows(of_row, rows, design.get(WEIGHTS, jnp.ones(1)))
-    return jnp.sum(jnp.log(jnp.diag(jnp.linalg.cholesky(information))))
+    pivots = jnp.diag(jnp.linalg.cholesky(information))
+    return jnp.where(jnp.all(pivots**2 > _SINGULAR * jnp.diag(information)), jnp.sum(jnp.log(pivots)), -jnp.inf)

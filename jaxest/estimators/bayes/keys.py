@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
 
-from jaxest.engine.resampling import _INCREMENT, _split_mix
+from jaxest.numerics.splitmix import INCREMENT, split_mix
 
 
 def key_for(stream: Array, number: Array) -> Array:
@@ -44,7 +44,7 @@ def _counters(shape: tuple[int, ...]) -> np.ndarray:
 
 def _words(key: Array, counters: Any) -> Array:
     state = (key[0].astype(jnp.uint64) << 32) | key[1].astype(jnp.uint64)
-    return _split_mix(state + jnp.asarray(counters) * _INCREMENT)
+    return split_mix(state + jnp.asarray(counters) * INCREMENT)
 
 
 def _halves(words: Array) -> Array:

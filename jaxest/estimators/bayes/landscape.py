@@ -13,10 +13,11 @@ from jaxest.engine.verdict import Role
 from jaxest.estimators.bayes import probes
 from jaxest.estimators.bayes.belief import Verdicts
 from jaxest.estimators.bayes.box import Box
-from jaxest.estimators.bayes.modes import Modes, find_modes
+from jaxest.estimators.bayes.modes import MOST_MODES, Modes, find_modes
 from jaxest.estimators.bayes.target import Target
 
 _MOST_FOR_RESTARTS = 8
+_MOST_LEFT_OUT = 1e-3  # Of the mass.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Landscape:
     box
         The walls that are at right angles to a coordinate. ``modes`` are in the free coordinates that it defines.
     modes
-        Gaussian approximations, the heaviest first. Unless ``is_regular``, there is one, and it is a rough guess.
+        Gaussian approximations, the heaviest first. Unless ``is_regular``, they are rough guesses.
     is_regular
         Whether the density has a smooth maximum, away from any wall.
     is_unbounded
@@ -105,12 +106,23 @@ def survey(target: Target) -> Landscape:
         has_loose_walls[rows] = tails.has_loose_walls
         _judge_tails(target, verdicts, rows, tails, centre, maximum.anchor)
 
-    if (rows := np.flatnonzero(box.has_walls)).size:
-        walled = box.at(rows)
-        centre[rows] = walled.to_free(centre[rows])
-        root[rows] /= np.exp(walled.to_theta(centre[rows])[1])[:, :, None]
     is_regular &= (verdicts.status == 0) & ~box.has_walls
-    modes = find_modes(target, Modes.single(centre, root, maximum.value), np.flatnonzero(is_regular))
+    may_have_more = (verdicts.status == 0) & (maximum.status != Status.NO_MAXIMUM)
+    modes, left_out = find_modes(
+        target, Modes.single(centre, root, maximum.value), np.flatnonzero(may_have_more), is_regular
+    )
+    verdicts.fail(
+        left_out > _MOST_LEFT_OUT,
+        f"The posterior has more than {MOST_MODES} modes, too many to weigh against each other. Rule out the copies "
+        "with a narrower prior, or with a constraint such as an order.",
+    )
+    # The walls of one mode would shut out the others.
+    is_opened = (modes.counts > 1) & ~is_regular
+    box.low[is_opened], box.high[is_opened], has_loose_walls[is_opened] = -np.inf, np.inf, True
+    if (rows := np.flatnonzero(box.has_walls)).size:
+        walled = box.at((rows, None))
+        modes.centres[rows] = walled.to_free(modes.centres[rows])
+        modes.roots[rows] /= np.exp(walled.to_theta(modes.centres[rows])[1])[..., None]
     return Landscape(target, box, modes, is_regular, maximum.status == Status.NO_MAXIMUM, has_loose_walls, verdicts)
 
 

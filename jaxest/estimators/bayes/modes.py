@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxest.estimators.bayes import hills
 from jaxest.estimators.bayes.probes import cholesky
 from jaxest.estimators.bayes.target import Target
 
 MOST_MODES = 8
 _NEGLIGIBLE = 12.0  # In the log of a mode's mass.
 _STEPS = 30
+_MOST_FOR_SCANS, _SCANNED_PEAKS = 3, 2 * MOST_MODES
 
 
 class Modes(NamedTuple):
@@ -49,36 +51,60 @@ class Modes(NamedTuple):
         return mean, np.einsum("mk,mkij->mij", self.shares, second)
 
 
-def find_modes(target: Target, first: Modes, rows: np.ndarray) -> Modes:
-    """Add any other modes of the datasets ``rows`` that hold a noticeable share of the mass."""
+def find_modes(target: Target, first: Modes, rows: np.ndarray, is_smooth: np.ndarray) -> tuple[Modes, np.ndarray]:
+    """Add any other modes of the datasets ``rows`` that hold a noticeable share of the mass.
+
+    ``is_smooth`` says whose first mode is a true Gaussian. Also return the share of any modes beyond `MOST_MODES`.
+    """
     found: dict[int, Modes] = {}
-    step = max(1, (1 << 16) // target.space.size**2)
+    step = max(1, (1 << 16) // target.space.size**2 // (32 if _is_scanned(target) else 1))
     for part in (rows[start : start + step] for start in range(0, len(rows), step)):
         own = first.at(part)
-        others = _climb(target, part, own)
+        others = _climb(target, part, own, is_smooth[part])
         is_new = _are_apart(own, others) & (others.log_masses > own.log_masses - _NEGLIGIBLE)
         for i in np.flatnonzero(is_new.any(axis=1)):
             candidates = zip(own.at(i), others.at((i, is_new[i])), strict=True)
             found[part[i]] = _distinct(Modes(*map(np.concatenate, candidates)))
+    left_out = np.zeros(target.count)
     if not found:
-        return first
+        return first, left_out
     modes = Modes(*(np.repeat(part, MOST_MODES, axis=1) for part in first))
     modes.log_masses[:, 1:] = -np.inf
     for row, own in found.items():
-        for part, values in zip(modes, own, strict=True):
+        left_out[row] = own.at(None).shares[0, MOST_MODES:].sum()
+        for part, values in zip(modes, own.at(slice(MOST_MODES)), strict=True):
             part[row, : len(values)] = values
+    return modes, left_out
+
+
+def _is_scanned(target: Target) -> bool:
+    """A line across the prior shows peaks that few starts lead to, but only in few dimensions."""
+    return target.space.size <= _MOST_FOR_SCANS and not target.problem.family_start.is_unimodal
+
+
+def _climb(target: Target, rows: np.ndarray, first: Modes, is_smooth: np.ndarray) -> Modes:
+    """The mode that each start leads to, with a log mass of -inf if it leads to none."""
+    centre, sd = first.centres[:, 0], np.linalg.norm(first.roots[:, 0], axis=2)
+    starts = _starts(target, rows, centre, sd)
+    if _is_scanned(target):
+        starts = np.hstack([starts, hills.peaks_on_axes(target, rows, centre, sd, _SCANNED_PEAKS)])
+    owner, _ = tried = np.nonzero(np.isfinite(starts).all(axis=2))
+    solution = target.density.solve(starts[tried], rows[owner], steps=_STEPS)
+    centres, roots = np.array(solution.theta), cholesky(solution.covariance)
+    is_gaussian = solution.converged & np.isfinite(roots).all(axis=(1, 2))
+    is_mode = is_gaussian & is_smooth[owner]
+    # Climbs stall at different places on one kink or wall, so there only a valley shows a second hill.
+    level = first.log_masses[:, 0] - _log_mass(first.roots[:, 0], np.zeros(1)) - _NEGLIGIBLE
+    if (ends := np.flatnonzero(~is_mode & (solution.value > level[owner]))).size:
+        is_mode[ends] = hills.is_beyond_a_valley(target, rows[owner[ends]], centre[owner[ends]], centres[ends])
+    if (ends := np.flatnonzero(is_mode & ~is_gaussian)).size:
+        centres[ends], spread = hills.measure(target, rows[owner[ends]], centres[ends])
+        roots[ends] = spread[:, :, None] * np.eye(target.space.size)
+    modes = Modes(*(np.repeat(part, starts.shape[1], axis=1) for part in first))
+    modes.log_masses[:] = -np.inf
+    for part, values in zip(modes, (centres, roots, _log_mass(roots, solution.value)), strict=True):
+        part[tuple(index[is_mode] for index in tried)] = values[is_mode]
     return modes
-
-
-def _climb(target: Target, rows: np.ndarray, first: Modes) -> Modes:
-    starts = _starts(target, rows, first.centres[:, 0], np.linalg.norm(first.roots[:, 0], axis=2))
-    count, tries, size = starts.shape
-    solution = target.density.solve(starts.reshape(-1, size), np.repeat(rows, tries), steps=_STEPS)
-    roots = cholesky(solution.covariance)
-    is_mode = solution.converged & np.isfinite(roots).all(axis=(1, 2))
-    roots[~is_mode] = np.eye(size)
-    parts = solution.theta, roots, np.where(is_mode, _log_mass(roots, solution.value), -np.inf)
-    return Modes(*(part.reshape(count, tries, *part.shape[1:]) for part in parts))
 
 
 def _starts(target: Target, rows: np.ndarray, centre: np.ndarray, sd: np.ndarray) -> np.ndarray:
@@ -94,9 +120,8 @@ def _starts(target: Target, rows: np.ndarray, centre: np.ndarray, sd: np.ndarray
     orders[:, ~is_curved] = rng.permuted(orders[:, ~is_curved], axis=1)
     relabelled = np.where(is_curved, 0.0, centre[:, np.unique(orders, axis=0)])
     drawn = np.repeat(centre[:, None], each + 2, axis=1)
-    for name, values in target.prior.examples(each + 2).items():
-        if name in target.space.params:
-            drawn[:, :, target.space.slices[name]] = target.space.free(name, values)
+    for where, free in target.prior_examples(each + 2):
+        drawn[:, :, where] = free
     starts = np.concatenate([scattered, centre[:, None] * np.unique(signs, axis=0), relabelled, drawn], axis=1)
     return np.where(np.isfinite(starts), starts, centre[:, None])
 
@@ -106,7 +131,7 @@ def _distinct(candidates: Modes) -> Modes:
     kept = [0]
     for i in range(1, len(candidates.log_masses)):
         is_heavy = candidates.log_masses[i] > candidates.log_masses[0] - _NEGLIGIBLE
-        if is_heavy and len(kept) < MOST_MODES and _are_apart(candidates.at(kept), candidates.at([i])).all():
+        if is_heavy and _are_apart(candidates.at(kept), candidates.at([i])).all():
             kept.append(i)
     return candidates.at(kept)
 

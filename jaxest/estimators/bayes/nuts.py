@@ -25,6 +25,7 @@ _SHORT_WARMUP, _LONG_WARMUP = 100, 1_000
 _SHORT_WINDOWS, _LONG_WINDOWS = (0, 0, 0, 1), (0.1, 0.2, 0.4, 0.3)
 _ACCEPTANCES = (0.8, 0.95, 0.99)
 _FORGIVEN_SHARE = 5e-4
+_THINNING = 10
 _CHAINS_PER_TASK, _LANES = 32, 128
 # From here on XLA compiles a loop of tiny operations into one function. Before, it dispatches each operation, and
 # only many chains in step make up for that.
@@ -51,9 +52,13 @@ class Chains(Belief):
         self._sample_all(rows[is_gaussian], 0, _short_schedule(warmup, target.space.size), client)
         rows = rows[~is_gaussian | self.is_doubtful[rows] | self.diverging[rows].any(axis=(1, 2))]
         tries = []
+        windows = np.ceil(np.multiply(_LONG_WINDOWS, warmup or _LONG_WARMUP)).astype(int)
         for attempt, acceptance in enumerate(_ACCEPTANCES, 1):
-            windows = np.ceil(np.multiply(_LONG_WINDOWS, warmup or _LONG_WARMUP)).astype(int)
-            self._sample_all(rows, attempt, Schedule(windows, acceptance, MAX_TREE_DEPTH), client)
+            schedule = Schedule(windows, acceptance, MAX_TREE_DEPTH)
+            self._sample_all(rows, attempt, schedule, client)
+            # A wall cuts trajectories short, so they are cheap and go nowhere; only more of them help.
+            is_hemmed_in = self.is_doubtful & self.landscape.has_loose_walls & ~self.diverging.any(axis=(1, 2))
+            self._sample_all(rows[is_hemmed_in[rows]], attempt, schedule._replace(thinning=_THINNING), client)
             tries.append(self.diverging.sum(axis=(1, 2)))
             rows = rows[tries[-1][rows] > 0]
         first, second, self.divergences = tries

@@ -105,15 +105,6 @@ class Prior:
         value = self.hypotheses[name][0][0] if name in self.hypotheses else np.clip(1.0, *self.params[name].ends)
         return np.broadcast_to(value, self.params[name].shape)
 
-    def examples(self, count: int) -> dict[str, np.ndarray]:
-        """Return the same few draws every time, for each parameter whose prior is a proper distribution."""
-        rng, examples = np.random.default_rng(0), {}
-        for name, d in self.distributions.items():
-            if not is_improper(d):
-                shape = self.params[name].shape
-                examples[name] = catalogue.draw(d, rng, (count, *shape[: len(shape) - d.event_dim]))
-        return examples
-
     def _named(self, given: Any) -> tuple[str, ...]:
         if isinstance(given, Mapping) or given is None:
             return tuple(given or ())

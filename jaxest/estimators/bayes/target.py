@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import biject_to
 
+from jaxest.distributions import catalogue
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
@@ -22,7 +23,7 @@ from jaxest.estimators.bayes import jeffreys, kernels
 from jaxest.estimators.bayes.priors import Prior
 from jaxest.model.binding import bind
 from jaxest.model.model import Model
-from jaxest.model.numpyro_model import NumPyroModel
+from jaxest.model.numpyro_model import NumPyroModel, is_improper
 from jaxest.model.param import Param
 from jaxest.model.space import Space
 
@@ -53,6 +54,8 @@ class Target:
             raise ValueError("fixed= holds every parameter, so there is no posterior. Leave one out.")
         own = model.own_priors if isinstance(model, NumPyroModel) else ()
         prior = Prior.read(given_prior, unknowns, own)
+        if prior.is_jeffreys:
+            jeffreys.check(model, datasets)
         if isinstance(model, NumPyroModel):
             model = model.with_priors([name for name in own if name in unknowns and name not in prior.names])
         else:
@@ -125,27 +128,57 @@ class Target:
         """Return the θ that the model's family suggests, with zeros where it has no suggestion."""
         return self.density.solve(np.full((len(rows), self.space.size), np.nan), rows, steps=1).theta
 
+    def prior_examples(self, count: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the coordinates of θ whose prior is a proper distribution, and the same draws of them every time."""
+        rng = np.random.default_rng(0)
+        for name, d in self._proper_priors.items():
+            shape = self.unknowns[name].shape
+            values = catalogue.draw(d, rng, (count, *shape[: len(shape) - d.event_dim]))
+            yield self.space.slices[name], self.space.free(name, values)
+
+    @functools.cached_property
+    def _proper_priors(self) -> dict[str, Any]:
+        priors = self.prior.distributions
+        if isinstance(self.model, NumPyroModel):
+            priors = priors | {name: self.model.independent_prior(name) for name in self.model.counted_priors}
+        return {name: d for name, d in priors.items() if name in self.space.params and d and not is_improper(d)}
+
     def describe(self, coordinates: np.ndarray) -> str:
         """Name the parameters that the flagged coordinates of θ belong to."""
         return " and ".join(name for name, where in self.space.slices.items() if coordinates[where].any())
 
     def explain_invalid(self, row: int) -> str:
         """Say why no value of the parameters gives a dataset any density."""
-        if (fault := self.problem.datasets.fault(row)) or not self.prior.discrete:
-            return fault or f"{explain_invalid(self.problem, row)} The prior's support limits the parameters too."
-        return "The data are impossible at every value that the prior allows. Check them, or widen the prior."
+        if fault := self.problem.datasets.fault(row):
+            return fault
+        if self.prior.discrete:
+            return "The data are impossible at every value that the prior allows. Check them, or widen the prior."
+        if self.prior.is_jeffreys and np.isfinite(find_maximum(self.problem.take(np.array([row]))).value[0]):
+            return (
+                "Jeffreys' prior does not exist: the expected information is singular or infinite. Give another prior."
+            )
+        return f"{explain_invalid(self.problem, row)} The prior's support limits the parameters too."
 
 
 def _with_prior(problem: Problem, prior: Prior, on_theta: bool) -> Problem:
     """The log-density of θ, or else that of the parameters on their natural scale."""
-
-    def term(theta: Array, params: Mapping[str, Any], design: Mapping[str, Any]) -> Array:
-        if prior.is_jeffreys:  # The root of the information about θ is already a density of θ.
-            density = jeffreys.log_density(problem.model, problem.space, theta, params, design)
-            return density if on_theta else density - log_jacobian(problem.space, theta)
-        return prior.log_density(params) + (log_jacobian(problem.space, theta) if on_theta else 0.0)
-
+    term = functools.partial(_log_prior, problem.model, problem.space, prior, on_theta)
     return problem.plus(term, **(jeffreys.designs(problem.datasets) if prior.is_jeffreys else {}))
+
+
+def _log_prior(
+    model: Model,
+    space: Space,
+    prior: Prior,
+    on_theta: bool,
+    theta: Array,
+    params: Mapping[str, Any],
+    design: Mapping[str, Any],
+) -> Array:
+    if prior.is_jeffreys:  # The root of the information about θ is already a density of θ.
+        density = jeffreys.log_density(model, space, theta, params, design)
+        return density if on_theta else density - log_jacobian(space, theta)
+    return prior.log_density(params) + (log_jacobian(space, theta) if on_theta else 0.0)
 
 
 def log_slope(param: Param, free: Any, xp: ModuleType) -> Any:
