@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from jaxest.model.arguments import seed_sequence
-
 from jaxest.numerics.splitmix import INCREMENT, split_mix
 
 _LOW_HALF = np.uint64(0xFFFFFFFF)
