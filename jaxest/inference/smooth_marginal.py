@@ -12,6 +12,7 @@ from jaxest.inference.marginals import Loss, Marginal, expected_loss, padded
 _DEGREE = 5
 _FINE_NODES = 2049
 _NEGLIGIBLE_AT_AN_END = 1e-2
+_TAIL_PROBABILITIES, _INDEX_SLACK = np.array([1e-5, 10**-3.5, 1e-2]), 0.06
 
 
 class Smooth(Marginal):
@@ -39,8 +40,10 @@ class Smooth(Marginal):
             variance = spread * np.abs(values - mean[:, None])
             offsets = np.abs(values - values[self.rows, self.masses.argmax(axis=1), None])
             below, above = _unfaded(self.masses * offsets)
+            lower, upper = (_tail_index(self.masses[:, ::way], offsets[:, ::way], variance) for way in (1, -1))
+            below, above = below | (lower < 1 + _INDEX_SLACK), above | (upper < 1 + _INDEX_SLACK)
             mean = mean + np.where(above, np.inf, 0.0) - np.where(below, np.inf, 0.0)
-            is_wide = np.logical_or(*_unfaded(variance)) | below | above
+            is_wide = np.logical_or(*_unfaded(variance)) | below | above | (np.minimum(lower, upper) < 2 + _INDEX_SLACK)
             return mean, np.where(is_wide, np.inf, np.sqrt(variance.sum(axis=1)))
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
@@ -128,6 +131,22 @@ class Smooth(Marginal):
 
 def _evaluate(series: np.ndarray, offset: np.ndarray) -> np.ndarray:
     return np.polynomial.polynomial.polyval(offset, series, tensor=False)
+
+
+def _tail_index(masses: np.ndarray, offsets: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The power at which the tail at the first nodes falls, or inf if it follows none.
+
+    The grid's other coordinates end somewhere, and cut off even a Cauchy tail before its last node.
+    """
+    tail, index = np.cumsum(masses, axis=1) - masses / 2, np.full(len(masses), np.inf)
+    far_spread = np.sum(masses * offsets**2, axis=1, where=tail < _TAIL_PROBABILITIES[1])
+    for row in np.flatnonzero(far_spread > 0.05 * variance.sum(axis=1)):
+        is_used = (tail[row] > 0) & (offsets[row] > 0) & (tail[row] < 0.5)
+        reach = np.interp(np.log(_TAIL_PROBABILITIES), np.log(tail[row, is_used]), np.log(offsets[row, is_used]))
+        outer, inner = -np.diff(reach) / np.diff(np.log(_TAIL_PROBABILITIES))
+        if outer > 0.9 * inner > 0:
+            index[row] = 1 / outer
+    return index
 
 
 def _unfaded(integrand: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

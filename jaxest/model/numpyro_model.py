@@ -216,10 +216,9 @@ class NumPyroModel(Model):
         return centred or self._find_non_centred([name for name in self.params if name in in_likelihood])
 
     def _find_non_centred(self, names: list[str]) -> list[str]:
-        """Latent arrays that reach the data only through their product with a positive scale."""
+        """Latent arrays that reach the data only through their product with a scale, or with exp(a log-scale)."""
         names = [name for name in names if self.params[name].is_interval]
         arrays = [name for name in names if self.params[name].size > 1 and np.all(self.params[name].ends[0] == -np.inf)]
-        scales = [name for name in names if np.all(self.params[name].ends[0] >= 0)]
         rng, values = np.random.default_rng(0), self._example_inputs()
         values |= {name: jnp.asarray(rng.uniform(0.1, 0.5, self.params[name].shape)) for name in arrays}
 
@@ -229,10 +228,12 @@ class NumPyroModel(Model):
             )
 
         def is_product(array: str, scale: str) -> bool:
-            traded = observed(**{array: 2 * values[array], scale: values[scale] / 2})
+            is_positive = np.all(self.params[scale].ends[0] >= 0)
+            halved = values[scale] / 2 if is_positive else values[scale] - np.log(2)
+            traded = observed(**{array: 2 * values[array], scale: halved})
             return all(np.allclose(*pair, rtol=1e-12, atol=0) for pair in zip(traded, observed(), strict=True))
 
-        return [array for array in arrays if any(is_product(array, scale) for scale in scales)]
+        return [array for array in arrays if any(is_product(array, scale) for scale in names if scale != array)]
 
 
 def is_improper(d: dist.Distribution) -> bool:

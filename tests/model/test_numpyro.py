@@ -84,6 +84,17 @@ def test_a_fit_refuses_hierarchical_variables():
         jx.fit(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS), EFFECTS)
 
 
+def test_a_fit_refuses_non_centred_variables():
+    def with_log_scale(errors, y):
+        log_spread = numpyro.sample("log_spread", dist.Normal(0, 1))
+        z = numpyro.sample("z", dist.Normal(0, 1).expand([len(errors)]))
+        numpyro.sample("y", dist.Normal(jnp.exp(log_spread) * z, errors), obs=y)
+
+    for model, options in ((schools, {"is_centred": False}), (with_log_scale, {})):
+        with pytest.raises(ValueError, match="hierarchical latent variables"):
+            jx.fit(jx.Model.from_numpyro(model, ERRORS, y=EFFECTS, **options), EFFECTS)
+
+
 def test_a_funnel_is_sampled_right_or_reported():
     spread = np.tan((np.arange(4000) + 0.5) / 4000 * np.pi / 2) * 5  # Quantiles of the prior.
     likelihood = [stats.multivariate_normal(cov=np.diag(ERRORS**2 + s**2) + 25).pdf(EFFECTS) for s in spread[:-20:10]]

@@ -201,3 +201,12 @@ def test_a_study_gives_the_bayes_risk():
     errors = study.to_frame().eval("(estimate - truth) ** 2")
     assert abs(errors.mean() - 0.25 / 8) < 4 * errors.sem()  # The mean posterior variance.
     assert stats.kstest(study.to_frame()["rank"], "uniform").pvalue > 1e-3
+
+
+def test_moments_that_a_t_posterior_lacks_are_not_reported():
+    y = [np.array([1.0, 2.0, 4.0, 3.0, 7.0])[:n] for n in (2, 3, 5)]
+    post = jx.posterior(dist.Normal, y, prior=lambda loc, scale: -jnp.log(scale), method="quadrature")
+    # loc is t on n - 1 degrees of freedom: no mean at 1, no variance at 2, and twice the squared scale at 4.
+    assert not np.isfinite(post.params["loc"][0]) and (post.se["loc"][:2] == np.inf).all()
+    assert post.params["loc"][1:] == pytest.approx([y[1].mean(), y[2].mean()], rel=1e-3)
+    assert post.se["loc"][2] == pytest.approx(np.sqrt(2 * y[2].var(ddof=1) / 5), rel=1e-3)
