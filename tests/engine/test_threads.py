@@ -2,6 +2,7 @@ import _thread
 import io
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -49,7 +50,9 @@ def test_the_earliest_error_is_raised():
         on_two_threads(lambda task: {}[task])
 
 
-def test_ctrl_c_starts_no_further_pieces():
+def test_ctrl_c_starts_no_further_pieces(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored SIGINT.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     begun, ended = [], []
 
     def work(task):
