@@ -206,10 +206,9 @@ def run_blocks(
     for length, positions in buckets(datasets, index if count else None, is_padded):
         compiled, total = compiled_for(length), count if positions is None else len(positions) * bool(count)
         shared = {name: _padded(array, length) for name, array in datasets.shared.items()}
-        # A few calls for each core even out their loads.
-        step = compiled.lanes * min(
-            compiled.blocks_per_call, max(2, math.ceil(total / compiled.lanes / (3 * core_count())))
-        )
+        # A few calls for each core even out their loads, unless there is too little work to pay for them.
+        per_core = math.ceil(total / compiled.lanes / core_count())
+        step = compiled.lanes * min(compiled.blocks_per_call, max(2, min(per_core, 8), math.ceil(per_core / 3)))
         parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
         tasks += [(compiled, shared, part if positions is None else positions[part]) for part in parts]
     results = [np.empty((count, *spec.shape[1:]), spec.dtype, order) for spec in compiled.outputs]

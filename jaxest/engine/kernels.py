@@ -54,11 +54,16 @@ def unpack(table: np.ndarray, size: int) -> Solution:
     )
 
 
-def values(objective: Objective, block: Block, theta: Array) -> tuple[Array, Array]:
-    """The value and its noise at each of K points, (B, K, p)."""
-    prepared = objective.prepare(block)
-    found = lax.map(lambda point: objective.local(point, prepared, order=0), theta.transpose(1, 2, 0))
-    return jnp.where(jnp.isfinite(found.value), found.value, -jnp.inf).T, found.noise.T
+def values(objective: Objective, block: Block, inputs: tuple[Array, Array]) -> Array:
+    """The value and its noise, (B, 2, K), at as many of K points, (B, K, p), as are wanted."""
+    theta, wanted = inputs
+    prepared, points = objective.prepare(block), theta.transpose(1, 2, 0)
+
+    def fill(k: Array, table: Array) -> Array:
+        at = objective.local(points[k], prepared, order=0)
+        return table.at[k].set(jnp.stack([jnp.where(jnp.isfinite(at.value), at.value, -jnp.inf), at.noise]))
+
+    return lax.fori_loop(0, wanted[0], fill, jnp.zeros((len(points), 2, block.size))).T
 
 
 def local(objective: Objective, block: Block, theta: Array) -> Local:

@@ -217,8 +217,9 @@ class Problem:
         padded = np.take(theta, np.arange(calls * _VALUES_PER_CALL), axis=1, mode="clip")
         if calls > 1:
             index = np.repeat(np.arange(count) if index is None else index, calls)
-        found = self.run(kernels.values, padded.reshape(count * calls, _VALUES_PER_CALL, size), index)
-        return [x.reshape(count, calls * _VALUES_PER_CALL)[:, :points] for x in found]
+        wanted = np.broadcast_to(min(points, _VALUES_PER_CALL), count * calls)
+        found = self.run(kernels.values, (padded.reshape(count * calls, _VALUES_PER_CALL, size), wanted), index)
+        return [found[:, k].reshape(count, calls * _VALUES_PER_CALL)[:, :points] for k in range(2)]
 
     def local(self, theta: np.ndarray, index: np.ndarray | None = None) -> Local:
         """Return the value, score and information, with the datasets first."""
