@@ -122,3 +122,11 @@ def test_a_model_inside_numpyro():
     assert stats.kstest(np.ravel(drawn), stats.expon(scale=0.5).cdf).pvalue > 1e-3
     with pytest.raises(ValueError, match="needs a value for the parameter 'rate'"):
         lifetimes.observe("t", t)
+
+
+def test_a_model_that_transforms_its_data_does_so_for_every_dataset():
+    def logged(income):
+        numpyro.sample("obs", dist.Normal(numpyro.sample("mu", dist.Normal(0, 10.0)), 1.0), obs=jnp.log(income))
+
+    y = np.random.default_rng(0).lognormal(1, 1, (2, 8))
+    np.testing.assert_allclose(jx.fit(jx.Model.from_numpyro(logged, y[0]), y).params["mu"], np.log(y).mean(axis=1))

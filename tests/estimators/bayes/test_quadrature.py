@@ -210,3 +210,11 @@ def test_moments_that_a_t_posterior_lacks_are_not_reported():
     assert not np.isfinite(post.params["loc"][0]) and (post.se["loc"][:2] == np.inf).all()
     assert post.params["loc"][1:] == pytest.approx([y[1].mean(), y[2].mean()], rel=1e-3)
     assert post.se["loc"][2] == pytest.approx(np.sqrt(2 * y[2].var(ddof=1) / 5), rel=1e-3)
+
+
+def test_a_mirror_mode_at_a_kink_is_found():
+    model = jx.Model(lambda r: dist.Laplace(r**2, 1.0), {"r": constraints.real})
+    y = np.random.default_rng(0).laplace(25, 1, 21)
+    post = jx.posterior(model, y, prior={"r": dist.Normal(0, 10.0)}, method="quadrature")
+    assert abs(post.params["r"]) < 0.05  # The modes, at -5 and 5, have equal mass.
+    assert post.se["r"] == pytest.approx(np.sqrt(np.median(y)), rel=0.01)
