@@ -211,7 +211,8 @@ class Diagnosis:
         is_null = np.zeros_like(is_weak)
         for k in np.flatnonzero(is_weak.any(axis=0)):
             some = np.flatnonzero(is_weak[:, k])
-            lead = np.abs(spectrum.vectors[some, :, k]).argmax(axis=1)
+            # A constrained coordinate leads if it can, as a step of 1 in it is neither tiny nor huge.
+            lead = (np.abs(spectrum.vectors[some, :, k]) * np.where(self.is_curved, 3, 1)).argmax(axis=1)
             along = (spectrum.vectors[:, :, k] * spectrum.units)[some]
             own = theta[some, lead]
             distance = np.where(
@@ -271,6 +272,7 @@ class Diagnosis:
             theta=origin + np.einsum("mij,mj->mi", axes, end.theta),
             covariance=axes @ end.covariance @ axes.swapaxes(1, 2),
         )
+        is_sound &= (np.diagonal(end.covariance, axis1=1, axis2=2)[:, self.is_curved] < 1e10).all(axis=1)
         self._adopt(rows[is_sound], Solution(*(x[is_sound] for x in end)))
 
 
