@@ -131,6 +131,14 @@ class Problem:
         """What the model's family knows about where to start."""
         return self.objective.cache["start"]
 
+    def derived(self, read: Callable[[Objective], Any]) -> Any:
+        """Return ``read(objective)``, worked out once. It may add nodes to the graph, which threads share."""
+        objective = self.objective
+        with _building:
+            if read not in objective.cache:
+                objective.cache[read] = read(objective)
+        return objective.cache[read]
+
     def term_names(self) -> dict[str, tuple[str, ...]]:
         """Return, for each vector parameter that multiplies a covariate with named columns, those names."""
         named = self.datasets.column_names

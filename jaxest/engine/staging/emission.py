@@ -44,14 +44,14 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "log": _fast_in_rows(lax.log, elementary.log),
     "log1p": _fast_in_rows(lax.log1p, elementary.log1p),
 }
-_WRAPPERS = ("custom", "log_gamma", "frozen", "linearised")  # Their value is their first argument.
+WRAPPERS = ("custom", "log_gamma", "frozen", "linearised")  # Their value is their first argument.
 _CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not")
 _LONGEST_PRODUCT = 2_048  # Mantissas lie within √2 of 1, so this many can neither overflow nor underflow.
 
 
 def computed_from(node: Node) -> Sequence[Node]:
     """Return the arguments that are needed for a node's value."""
-    if node.op in _WRAPPERS:
+    if node.op in WRAPPERS:
         return node.args[:1]
     return () if node.op == "design" and _whole_input(node) else node.args
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from jaxest.engine.staging import functions
 from jaxest.engine.staging.calculus import differentiable_arguments
-from jaxest.engine.staging.emission import computed_from
+from jaxest.engine.staging.emission import WRAPPERS, computed_from
 from jaxest.engine.staging.graph import DATASET, PARAMETER, Graph, Node, in_order
 from jaxest.engine.staging.splitting import Wall
 from jaxest.engine.staging.staged import Expression
@@ -98,18 +98,18 @@ def _rebuilt(g: Graph, node: Node, new: Mapping[Node, Node]) -> Node:
     if arguments == node.args:
         return node
     if node.op in ("custom", "log_gamma"):  # Its value, too, is a function of the arguments that have changed.
-        arguments = (_substituted(g, node.args[0], {x: new[x] for x in node.args[1:] if x in new}), *arguments[1:])
+        arguments = (substituted(g, node.args[0], {x: new[x] for x in node.args[1:] if x in new}), *arguments[1:])
     if node.op == "product":
         return g.multiply(g.constant(node.setting[0]), *map(g.power, arguments, node.setting[1]))
     return g.node(node.op, arguments, node.setting, is_positive=node.is_positive)
 
 
-def _substituted(g: Graph, root: Node, replacements: Mapping[Node, Node]) -> Node:
+def substituted(g: Graph, root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """Return the value of ``root`` with other nodes in the place of some."""
     new = dict(replacements)
     for node in in_order([root], lambda node: () if node in replacements else computed_from(node)):
         if node not in new:
-            is_wrapper = node.op in ("custom", "log_gamma", "frozen")
-            new[node] = new[node.args[0]] if is_wrapper else _rebuilt(g, node, new)
+            new[node] = new[node.args[0]] if node.op in WRAPPERS else _rebuilt(g, node, new)
     return new[root]
 
 
@@ -123,4 +123,4 @@ def _at_anchor(g: Graph, root: Node) -> Node:
             replacements[node] = g.add(
                 *(g.multiply(x, anchor(k)) for x, k in zip(node.args[0].args, node.setting, strict=True))
             )
-    return _substituted(g, root, replacements)
+    return substituted(g, root, replacements)
