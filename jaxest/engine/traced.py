@@ -1,5 +1,6 @@
 """Traced functions that are equal when they compute the same thing, so that compiled code is reused safely."""
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -22,17 +23,37 @@ class Traced:
 
     @classmethod
     def of(cls, function: Callable[..., Any], *arguments: Any) -> tuple["Traced", list[Any]]:
-        """Trace ``function`` as it is now, and return it with the arrays that it closes over."""
+        """Trace ``function`` as it is now, and return it with copies of the arrays that it closes over."""
         closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)  # JAX caches by identity.
-        return cls(closed.jaxpr, _structure(closed.jaxpr)), list(closed.consts)
+        constants = [x if isinstance(x, jax.Array) else np.array(x) for x in closed.consts]
+        return cls(closed.jaxpr, _structure(closed.jaxpr)), constants
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"jaxpr": self.jaxpr, "structure": self.structure}  # A hash holds in one process only.
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self.structure)
 
     def __call__(self, constants: Sequence[Any], *arguments: Any) -> list[Any]:
         return jax.core.eval_jaxpr(self.jaxpr, constants, *arguments)
 
-    @property
+    def run(self, constants: Sequence[Any], *arguments: Any) -> list[np.ndarray]:
+        """Evaluate it as one program, for work so short that compiling quickly matters more than compiling well."""
+        return [np.asarray(x) for x in _run(self, constants, arguments)]
+
+    @functools.cached_property
     def sorts(self) -> bool:
         """Whether `with_numpy_sorts` has anything to speed up."""
         return any(map(_sorts, self.jaxpr.eqns))
+
+
+@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
+def _run(traced: Traced, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    return traced(constants, *arguments)
 
 
 def with_numpy_sorts(jaxpr: Any) -> Callable[..., list[Any]]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,6 +19,7 @@ from jaxest.model.arguments import check_count, seed_sequence
 from jaxest.model.censoring import Fixed, Scheme
 from jaxest.model.datasets import Datasets, Y
 from jaxest.model.expectation import CENSOR_ABOVE, CENSOR_BELOW, RESOLUTIONS, Row, method_of
+from jaxest.model.fingerprint import remembered
 from jaxest.model.likelihood import covariates_of, row_loglik
 from jaxest.model.model import Model
 from jaxest.model.space import Space
@@ -152,14 +153,11 @@ class Experiment:
 
     def _compiled_averages(self, resolution: int, *example: Any) -> Callable[..., Any]:
         """Tracing takes a hundred times longer than running, so it is skipped for a model whose code is known."""
-        build = lambda: _compiled(partial(self._averages, resolution), *example)
-        if self.model.sample or (code := self.model.fingerprint()) is None:  # It does not cover a sampler.
-            return build()
+        code = None if self.model.sample else self.model.fingerprint()  # It does not cover a sampler.
         leaves, layout = jax.tree.flatten(example)
         shapes = tuple((x.shape, x.dtype) for x in leaves)
-        return _built(
-            _Recipe((code, tuple(self.space.params), self.space.reparameterize, resolution, layout, shapes), build)
-        )
+        details = Experiment, tuple(self.space.params), self.space.reparameterize, resolution, layout, shapes
+        return remembered(code, details, lambda: _compiled(partial(self._averages, resolution), *example))
 
     def _averages(self, resolution: int, theta: Any, given: Row, designs: Row, weights: Any) -> Any:
         params_at = Parametrised(self.model, self.space).params_at(given)
@@ -181,25 +179,7 @@ class Experiment:
         return scores.mean(axis=0), scores.T @ scores / len(scores)
 
 
-@dataclass(frozen=True)
-class _Recipe:
-    key: Hashable
-    build: Callable[[], Callable[..., Any]] = field(compare=False)
-
-
-@lru_cache(maxsize=64)
-def _built(recipe: _Recipe) -> Callable[..., Any]:
-    return recipe.build()
-
-
 def _compiled(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """Compile a function by what it computes now, so that an equal model compiles nothing and none is stale."""
     traced, constants = Traced.of(function, *example)
-    constants = [x if isinstance(x, jax.Array) else np.array(x) for x in constants]  # The user may change theirs.
-    return lambda *arguments: [np.asarray(x) for x in _evaluate(traced, constants, jax.tree.leaves(arguments))]
-
-
-# It runs for a millisecond, so compiling it quickly matters more than compiling it well.
-@partial(jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0})
-def _evaluate(traced: Traced, constants: Any, arguments: Any) -> Any:
-    return traced(constants, *arguments)
+    return lambda *arguments: traced.run(constants, *jax.tree.leaves(arguments))

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxest.engine.problem import Problem
 from jaxest.inference.targets import Target
+from jaxest.model.fingerprint import fingerprint, remembered
 
 _THETA = "#theta"
 _DIFFERENCE = 1e-4  # The step that differences a gradient, in units of each coordinate's spread.
@@ -49,7 +50,8 @@ class Functions:
             return jnp.concatenate([target(params).ravel() for target in targets.values()])
 
         shapes = {name: value.shape[1:] for name, value in problem.given.items()}
-        return cls(Target.of("goal", entries, {_THETA: (problem.space.size,), **shapes}))
+        trace = lambda: cls(Target.traced_from("goal", entries, {_THETA: (problem.space.size,), **shapes}))
+        return remembered(fingerprint(problem.space), (cls, tuple(targets.values()), tuple(shapes.items())), trace)
 
     def at(self, problem: Problem, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Return the values ``(points, entries)`` at one θ for each entry of ``index``, in NumPy."""

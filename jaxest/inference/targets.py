@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.traced import Traced
+from jaxest.model.fingerprint import fingerprint, remembered
 from jaxest.model.functions import ByName
 
 _MAX_BLOCK = 1024
@@ -50,6 +51,18 @@ class Target:
         through: Mapping[str, Target] | None = None,
     ) -> Target:
         """Trace a function of parameters with these ``shapes``, or of the targets ``through`` of such parameters."""
+        details = cls, tuple(shapes.items()), tuple((through or {}).items())
+        return remembered(fingerprint(function), details, lambda: cls.traced_from(name, function, shapes, through))
+
+    @classmethod
+    def traced_from(
+        cls,
+        name: str,
+        function: Callable[..., Any],
+        shapes: Mapping[str, tuple[int, ...]],
+        through: Mapping[str, Target] | None = None,
+    ) -> Target:
+        """Like `of`, without looking for an earlier trace."""
         by_name, available = ByName(function, name), list(through or shapes)
         taken = [key for key in available if by_name.takes_all or key in by_name.names]
         if not taken or set(by_name.required) - set(taken):
@@ -61,8 +74,7 @@ class Target:
             return jnp.asarray(by_name({key: through[key](params) if through else params[key] for key in taken}), float)
 
         traced, constants = Traced.of(evaluate, *(np.zeros(shapes[key]) for key in names))
-        copies = [np.array(c) if isinstance(c, np.ndarray) else c for c in constants]
-        return cls(traced, copies, names, traced.jaxpr.outvars[0].aval.shape)
+        return cls(traced, constants, names, traced.jaxpr.outvars[0].aval.shape)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Target) and self._identity == other._identity

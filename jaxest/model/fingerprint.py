@@ -1,17 +1,27 @@
 """Recognise a function that must compute what it did before, without the cost of tracing it."""
 
+import dis
+import functools
 import hashlib
+import sys
 import types
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from numpyro.distributions.constraints import Constraint
 
-_LIBRARIES = ("jax", "jaxlib", "numpy", "numpyro", "scipy", "math", "operator", "_operator", "builtins")
-_DEEPEST = 12
+Answer = TypeVar("Answer")
+
+_LIBRARIES = {"jax", "jaxlib", "jaxest", "numpy", "numpyro", "scipy", "math", "operator", "_operator", "builtins"}
+_STATE_IN_ATTRIBUTES = {"jaxest", "numpyro"}
+# Names through which a function reaches what its variables do not show.
+_UNSEEN = {"eval", "exec", "globals", "getattr", "__import__", "random", "rvs", "input", "open"}
+_UNSEEN |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "pure_callback", "io_callback"}
+_SCALARS = {type(None), bool, int, float, str}
+_DEEPEST = 20
 _LARGEST_HASHED_BYTES = 1 << 20
+_KEPT_ANSWERS = 512
 
 
 class _Opaque(Exception):
@@ -26,47 +36,88 @@ def fingerprint(value: Any) -> Hashable | None:
         return None
 
 
+def remembered(code: Hashable | None, details: tuple, compute: Callable[[], Answer]) -> Answer:
+    """Return ``compute()``, or its last answer for this fingerprint and these details; None matches nothing.
+
+    The answer is shared, so it must not refer to anything that can still be changed.
+    """
+    slot = [] if code is None else _slot(code, details)
+    if not slot:
+        slot.append(compute())
+    return slot[0]
+
+
+@functools.lru_cache(maxsize=_KEPT_ANSWERS)
+def _slot(code: Hashable, details: Any) -> list[Any]:
+    return []
+
+
 def _describe(value: Any, depth: int) -> Any:
-    each = lambda items: tuple(_describe(item, depth + 1) for item in items)
-    if depth > _DEEPEST:
-        raise _Opaque
-    if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic):
-        return type(value), repr(value)
-    if type(value) in (tuple, list, dict):
-        return type(value), each(value.items() if type(value) is dict else value)
-    if isinstance(value, Constraint) and _is_library(type(value).__module__):
-        return type(value), each(vars(value).items())
-    if type(value) is np.ndarray or (isinstance(value, jax.Array) and isinstance(value.dtype, np.dtype)):
-        if value.nbytes > _LARGEST_HASHED_BYTES or value.dtype.hasobject:
-            raise _Opaque
-        return value.shape, value.dtype, hashlib.blake2b(np.asarray(value).tobytes()).digest()
-    if isinstance(value, types.ModuleType) and _is_library(value.__name__):
+    kind = type(value)
+    if kind in _SCALARS or isinstance(value, np.number | np.bool_):
+        return kind, repr(value)
+    if kind is tuple or kind is list:
+        return kind, _each(value, depth)
+    if kind is dict:
+        return kind, _each((*value, *value.values()), depth)
+    if kind is np.ndarray or isinstance(value, jax.Array):
+        return _describe_array(value)
+    if _belongs_to_library(value):
         return value
-    if isinstance(value, types.FunctionType):
-        names = sorted(_names_in(value.__code__) & value.__globals__.keys())
-        if _is_library(value.__globals__.get("__name__")) and value.__closure__ is None:
-            return value
+    if kind is types.FunctionType:
         try:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
         except ValueError:  # A variable that has no value yet.
             raise _Opaque from None
+        names = tuple(name for name in _names_in(value.__code__) if name in value.__globals__)
         settings = value.__defaults__, value.__kwdefaults__, vars(value)
-        return value.__code__, each((*settings, *cells, *(value.__globals__[name] for name in names)))
-    if isinstance(value, type | np.ufunc | types.BuiltinFunctionType) and _is_library(
-        getattr(value, "__module__", None)
-    ):
-        return value
+        return value.__code__, names, _each((*settings, *cells, *map(value.__globals__.get, names)), depth)
+    if kind is functools.partial:
+        return kind, _each((value.func, value.args, value.keywords), depth)
+    if _package(kind) in _STATE_IN_ATTRIBUTES and hasattr(value, "__dict__") and not isinstance(value, Iterable):
+        is_derived = lambda name: isinstance(getattr(kind, name, None), functools.cached_property)
+        names = tuple(name for name in vars(value) if not is_derived(name))
+        return kind, names, _each(map(vars(value).get, names), depth)
     raise _Opaque
 
 
-def _is_library(module: str | None) -> bool:
-    return (module or "").partition(".")[0] in _LIBRARIES
+def _each(items: Iterable[Any], depth: int) -> tuple:
+    if depth > _DEEPEST:
+        raise _Opaque
+    return tuple([_describe(item, depth + 1) for item in items])
 
 
-def _names_in(code: types.CodeType) -> set[str]:
+def _describe_array(array: Any) -> tuple:
+    is_plain = isinstance(array.dtype, np.dtype) and not (array.dtype.hasobject or isinstance(array, jax.core.Tracer))
+    if not is_plain or array.nbytes > _LARGEST_HASHED_BYTES:
+        raise _Opaque
+    digest = hashlib.blake2b(np.asarray(array).tobytes()).digest()
+    return type(array), array.shape, array.dtype, getattr(array, "weak_type", False), digest
+
+
+def _belongs_to_library(value: Any) -> bool:
+    """Whether it is a module, class or function that a library publishes, rather than one that borrows its name."""
+    if isinstance(value, types.ModuleType):
+        path = value.__name__.split(".")
+    elif isinstance(value, np.ufunc):
+        return "(vectorized)" not in value.__name__  # As those that wrap a Python function are called.
+    elif callable(value) and isinstance(name := getattr(value, "__name__", None), str):
+        module = str(getattr(value, "__module__", None))
+        path = [*module.split("."), name] if getattr(sys.modules.get(module), name, None) is value else [""]
+    else:
+        return False
+    return path[0] in _LIBRARIES and _UNSEEN.isdisjoint(path)
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+@functools.lru_cache(maxsize=_KEPT_ANSWERS)
+def _names_in(code: types.CodeType) -> tuple[str, ...]:
     names = set(code.co_names).union(
         *(_names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
     )
-    if names & {"eval", "exec", "globals", "getattr", "open", "random", "load", "__import__"}:
+    if names & _UNSEEN or dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
         raise _Opaque
-    return names
+    return tuple(sorted(names))
