@@ -12,14 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.engine.resampling import Scheme
-from jaxest.engine.statistic import Statistic
+from jaxest.engine.statistic import Shapes, Statistic
 from jaxest.engine.threads import run_all
 from jaxest.engine.traced import Traced, with_numpy_sorts
 
 # Resampled values in one task, in one call from Python, and in one turn of a compiled loop (the L1 cache).
 _TASK_VALUES, _CALL_VALUES, _STEP_VALUES = 1 << 20, 1 << 16, 1 << 12
 
-Shapes = tuple[tuple[int, ...], ...]
 Errors = dict[int, str]
 
 
@@ -32,16 +31,16 @@ class _Plan:
     events: Shapes
     single: bool
 
-    @property
+    @functools.cached_property
     def shapes(self) -> Shapes:
         """The shape of each column of one resample."""
         lengths = self.scheme.lengths
         return tuple((lengths[sample], *event) for sample, event in zip(self.sample_of, self.events, strict=True))
 
     def items_in(self, values: int) -> int:
-        """Return how many items hold about this many values."""
-        items = max(1, values // sum(map(math.prod, self.shapes)))
-        return min(items, self.scheme.count) if self.single else items
+        """Return how many items hold about this many values; one dataset's are split evenly."""
+        items, count = max(1, values // sum(map(math.prod, self.shapes))), self.scheme.count
+        return -(-count // max(1, round(count / items))) if self.single else items
 
     @property
     def datasets_in_task(self) -> int:
@@ -99,7 +98,7 @@ def _evaluator(statistic: Statistic, plan: _Plan) -> Callable[..., tuple[np.ndar
     traced = statistic.trace(plan.shapes)
     if traced is None:
         return functools.partial(_in_blocks, plan, statistic.call_on_each)
-    function, constants = traced[0], jax.device_put(traced[1])
+    function, constants = traced
     if function.sorts and jax.default_backend() == "cpu":
         staged, block_items = _staged(function, plan), plan.items_in(_CALL_VALUES)
 

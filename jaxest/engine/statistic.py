@@ -1,7 +1,9 @@
 """A user's statistic, written with JAX or with NumPy, as a function that returns one flat vector."""
 
 import contextlib
+import functools
 import inspect
+import itertools
 import math
 import pickle
 import random
@@ -15,8 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxest.engine.traced import Traced
+from jaxest.model.fingerprint import fingerprint, remembered
 
 UNNAMED = "statistic"
+
+Shapes = tuple[tuple[int, ...], ...]
+_WHOLE_TYPES = {"i": int, "u": int, "b": bool}
 
 
 class Statistic:
@@ -45,12 +51,14 @@ class Statistic:
             raise TypeError(f"The statistic must be a function such as jnp.mean, not a {type(function).__name__}.")
         self._function, self._keywords = function, keywords
         self._lock = threading.Lock()  # A plain Python function may keep state.
+        self._code = fingerprint((function, list(keywords)))
+        self._types: tuple[type | None, ...] = (None,) * len(keywords)  # Of the columns that it needs whole.
         self._traces: dict[Any, tuple[Traced, list[Any]] | None] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.traceable, self._takes_axis = True, False
         errors = []
         for columns in datasets:
-            if (error := self._learn_from(columns)) is None:
+            if (error := self._learn_types_from(columns)) is None:
                 break
             errors.append(error)
         if errors and not self.shapes:
@@ -65,18 +73,17 @@ class Statistic:
 
     def by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """Split the last axis of ``flat`` into the values that the function returned."""
-        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1], axis=-1)
-        named = zip(self.shapes.items(), parts, strict=True)
-        return {name: part.reshape((*flat.shape[:-1], *shape)) for (name, shape), part in named}
+        stops = itertools.accumulate(map(math.prod, self.shapes.values()))
+        return {
+            name: flat[..., stop - math.prod(shape) : stop].reshape((*flat.shape[:-1], *shape))
+            for (name, shape), stop in zip(self.shapes.items(), stops, strict=True)
+        }
 
-    def trace(self, shapes: tuple[tuple[int, ...], ...]) -> tuple[Traced, list[Any]] | None:
+    def trace(self, shapes: Shapes) -> tuple[Traced, list[Any]] | None:
         """Return the function traced for columns of these shapes, or None if it needs real NumPy arrays."""
         if self.traceable and shapes not in self._traces:
-            arguments = [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
-            try:
-                self._traces[shapes] = self._repeatable_trace(arguments)
-            except Exception:  # If the fault is not NumPy's refusal of tracers, calling the function shows it.
-                self._traces[shapes] = None
+            self._traces[shapes], outputs = self._recall(self._repeatable_trace, shapes)
+            self.shapes = dict(outputs)
         return self._traces[shapes] if self.traceable else None
 
     def call_on_each(self, blocks: Sequence[np.ndarray]) -> tuple[np.ndarray, dict[int, str]]:
@@ -92,58 +99,81 @@ class Statistic:
                     errors[row] = f"{type(error).__name__}: {error}"
         return values, errors
 
-    def _repeatable_trace(self, arguments: Sequence[Any]) -> tuple[Traced, list[Any]] | None:
-        """Return None if the function draws outside JAX, as a trace would keep one draw for every dataset."""
-        before = _random_state(self._function)
-        first, second = (Traced.of(lambda *columns: self._flat(jnp, columns), *arguments) for _ in range(2))
+    def _recall(self, find: Callable[..., Any], shapes: Shapes, *arguments: Any) -> Any:
+        """Return ``find(shapes, *arguments)``, a fact of the function that does not depend on the data's values."""
+        details = find.__qualname__, shapes, self._types, tuple(self.shapes.items())
+        return remembered(self._code, details, lambda: find(shapes, *arguments))
+
+    def _repeatable_trace(self, shapes: Shapes) -> tuple[tuple[Traced, list[Any]] | None, dict[str, tuple[int, ...]]]:
+        """Return a trace and `shapes`. A function that draws outside JAX has none, as it would keep one draw."""
+        before, arguments = _random_state(self._function), [jax.ShapeDtypeStruct(shape, float) for shape in shapes]
+        try:
+            first, second = (Traced.of(lambda *columns: self._flat(jnp, columns), *arguments) for _ in range(2))
+        except Exception:  # If the fault is not NumPy's refusal of tracers, calling the function shows it.
+            return None, self.shapes
         is_same = first[0] == second[0] and all(
             a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(first[1], second[1], strict=True)
         )
-        return first if is_same and _random_state(self._function) == before else None
+        is_repeatable = is_same and _random_state(self._function) == before
+        return (first[0], jax.device_put(first[1])) if is_repeatable else None, self.shapes
+
+    def _learn_types_from(self, columns: Sequence[np.ndarray]) -> Exception | None:
+        """Floats come first, as integers overflow silently. A function that counts or indexes refuses them."""
+        error, types = self._learn_from(columns), tuple(_WHOLE_TYPES.get(column.dtype.kind) for column in columns)
+        if isinstance(error, TypeError | IndexError) and types != self._types:
+            self._types, self._traces = types, {}
+            return self._learn_from(columns)
+        return error
 
     def _learn_from(self, columns: Sequence[np.ndarray]) -> Exception | None:
         copies = lambda: [np.array(column, float) for column in columns]
-        traced = self.trace(tuple(column.shape for column in columns))
+        traced = self.trace(shapes := tuple(column.shape for column in columns))
         with np.errstate(all="ignore"):
             try:
-                direct = self._numpy_value(copies()) if traced else self._flat(np, copies())
+                if traced and self._recall(self._uses_jax, shapes, copies()):
+                    return None
+                self._learn_of_axis(shapes, copies())
+                if self._takes_axis and not traced:
+                    self.traceable = False
+                    return None
+                direct = self._flat(np, copies())
             except Exception as error:
                 error.add_note(
-                    f"The statistic was given one dataset, with shapes {[column.shape for column in columns]}. "
+                    f"The statistic was given one dataset, with shapes {list(shapes)}. "
                     "Leading axes of the data are datasets; to resample the rows of a matrix, pass event_ndim=1."
                 )
                 return None if traced else error
-            if direct is None:
-                return None
-            self._takes_axis = self._agrees_along_rows(copies(), direct)
             # NumPy code can trace yet mean something else: y.sort() copies.
-            self.traceable = traced is not None and _agree(traced[0](traced[1], *copies())[0], direct)
+            self.traceable = traced is not None and _agree(traced[0].run(traced[1], *copies())[0], direct)
         return None
 
-    def _numpy_value(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
-        """Return the value if NumPy alone computes it; under a trace, JAX code neither runs nor compiles."""
+    def _learn_of_axis(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> None:
+        is_varied = any((column != column[:1]).any() for column in columns)  # Or any function would agree.
+        ask = functools.partial(self._recall, self._agrees_along_rows) if is_varied else self._agrees_along_rows
+        with contextlib.suppress(Exception):  # Called on each dataset, it shows its own errors.
+            self._takes_axis = ask(shapes, columns)
+
+    def _uses_jax(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> bool:
+        """Return whether NumPy alone does not compute it; under a trace, JAX code neither runs nor compiles."""
         outputs: list[Any] = []
         jax.make_jaxpr(lambda: outputs.append(self._call(columns)))()
-        return (
-            None if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(outputs)) else self._join(np, *outputs)
-        )
+        return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(outputs))
 
-    def _agrees_along_rows(self, columns: Sequence[np.ndarray], direct: np.ndarray) -> bool:
-        try:
-            return (
-                self.shapes == {UNNAMED: ()}
-                and all(column.ndim == 1 for column in columns)
-                and "axis" in inspect.signature(self._function).parameters
-                and _agree(self._along_rows([np.stack([column] * 2) for column in columns]), np.tile(direct, 2))
-            )
-        except (TypeError, ValueError):
+    def _agrees_along_rows(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> bool:
+        """Try ``axis`` on resamples that differ, as a function may pass it to some of its steps only."""
+        if any(len(shape) != 1 for shape in shapes) or "axis" not in inspect.signature(self._function).parameters:
             return False
+        blocks = [column[_trial_rows(len(column))] for column in columns]
+        together = self._along_rows([block.copy() for block in blocks])
+        singly = np.concatenate([self._flat(np, rows) for rows in zip(*blocks, strict=True)])
+        return self.shapes == {UNNAMED: ()} and _agree(together, singly)
 
     def _along_rows(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
         return np.asarray(self._call(blocks, axis=-1), float)
 
     def _call(self, columns: Sequence[Any], **options: Any) -> Any:
-        given = list(zip(self._keywords, columns, strict=True))
+        typed = (column.astype(kind) if kind else column for column, kind in zip(columns, self._types, strict=True))
+        given = list(zip(self._keywords, typed, strict=True))
         by_name = {name: column for name, column in given if name is not None}
         return self._function(*(column for name, column in given if name is None), **by_name, **options)
 
@@ -162,6 +192,12 @@ class Statistic:
         if shapes != self.shapes:
             raise ValueError(f"The statistic returned shapes {self.shapes} and then {shapes}; they must not vary.")
         return xp.concatenate([arrays[name].ravel() for name in self.shapes])
+
+
+def _trial_rows(n: int) -> np.ndarray:
+    """The rows of the data and of two resamples, one from each half. Twice where n is 3, to tell the axes apart."""
+    rows = np.arange(n)
+    return np.stack([rows, *(rows // 2, n - 1 - rows // 2) * (1 + (n == 3))])
 
 
 def _random_state(function: Callable[..., Any]) -> bytes:

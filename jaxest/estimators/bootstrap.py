@@ -30,8 +30,9 @@ def bootstrap(
     Parameters
     ----------
     statistic : callable
-        Takes one dataset as float64 arrays and returns a number, an array or a dict of them. JAX code is compiled,
-        once for each size of dataset. NumPy code works too, and is fastest if it takes ``axis``.
+        Takes one dataset as float64 arrays and returns a number, an array or a dict of them. If it refuses floats,
+        as ``np.bincount`` does, integer and boolean data stay so. JAX code is compiled, once for each size of dataset.
+        NumPy code works too, and is fastest if it takes ``axis``.
     data : array, list of arrays, Data, or a tuple or dict of these
         An array has shape ``(*batch, n)``: leading axes are datasets, each with its own bootstrap. A list of arrays
         is a batch too. A tuple is passed to ``statistic`` by position and a dict by name. The covariates of a `Data`

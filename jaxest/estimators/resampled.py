@@ -65,9 +65,10 @@ class Resampled(Result):
     @functools.cached_property
     def status(self) -> np.ndarray:
         """One `Status` code per dataset."""
-        verdicts = self._verdicts
-        status = np.select([holds for holds, _, _ in verdicts], [int(status) for _, status, _ in verdicts], 0)
-        return read_only(np.where(self.estimate_status, self.estimate_status, status).astype(np.int8))
+        status = np.array(self.estimate_status, np.int8)
+        for holds, verdict, _ in self._verdicts:
+            status[holds & (status == 0)] = verdict
+        return read_only(status)
 
     def interval(
         self,

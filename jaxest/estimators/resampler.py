@@ -103,7 +103,7 @@ class _PortableStatistic(Statistic):
     """What was learnt of the function goes with it to another process; its traces and its lock stay behind."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_traces": {}, "_lock": None}
+        return {**vars(self), "_traces": {}, "_code": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())

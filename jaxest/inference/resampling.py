@@ -95,13 +95,11 @@ def bca_interval(estimate: np.ndarray, replicates: np.ndarray, acceleration: np.
         for tail, sign in zip(tails, (1, -1), strict=True):
             z = bias + sign * special.ndtri(tail)
             skewed |= (tail > 0) & (acceleration * z >= 1)
-            adjusted.append(np.nan_to_num(special.ndtr(sign * (bias + z / (1 - acceleration * z)))) if tail else None)
+            adjusted.append(np.fmax(special.ndtr(sign * (bias + z / (1 - acceleration * z))), 0) if tail else None)
     interval, doubt = _order_statistics(replicates, adjusted)
-    doubt = np.select(
-        [np.isinf(bias), np.isnan(acceleration), skewed],
-        [Doubt.ONE_SIDED, Doubt.NO_ACCELERATION, Doubt.TOO_SKEWED],
-        doubt,
-    )
+    doubt[skewed] = Doubt.TOO_SKEWED
+    doubt[np.isnan(acceleration)] = Doubt.NO_ACCELERATION
+    doubt[np.isinf(bias)] = Doubt.ONE_SIDED
     return Interval(*(np.where(doubt > Doubt.TOO_FEW, np.nan, end) for end in interval)), doubt
 
 
@@ -156,14 +154,13 @@ def _order_statistics(replicates: np.ndarray, tails: Sequence[Any]) -> Answer:
             continue
         rank = (count + 1) * (tail if sign < 0 else 1 - tail)
         beyond |= (rank < 1 - 1e-9) | (rank > count + 1e-9)
-        ends.append(_at_rank(ordered, np.clip(rank, 1, np.maximum(count, 1))))
+        ends.append(_at_rank(ordered, np.maximum(np.minimum(rank, count), 1)))
     return Interval(*ends), np.where(beyond & (count > 0), Doubt.TOO_FEW, Doubt.NONE)
 
 
 def _at_rank(ordered: np.ndarray, rank: np.ndarray) -> np.ndarray:
-    below, above = (
-        np.take_along_axis(ordered, whole(rank).astype(int)[..., None] - 1, -1)[..., 0] for whole in (np.floor, np.ceil)
-    )
+    starts = np.arange(0, ordered.size, ordered.shape[-1]).reshape(ordered.shape[:-1]) - 1
+    below, above = (ordered.flat[starts + whole(rank).astype(int)] for whole in (np.floor, np.ceil))
     with np.errstate(invalid="ignore"):
         between = below + rank % 1 * (above - below)
     return np.where(np.isinf(below), below, between)

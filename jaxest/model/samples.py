@@ -93,9 +93,11 @@ class Samples:
     def groups(self, without: Mapping[int, str]) -> Iterator[Group]:
         """Yield the datasets that are not in ``without``, those of equal size together."""
         positions = np.delete(np.arange(self.sources[0].count), list(without))
-        sizes = np.stack([source.n_obs[positions] for source in self.sources])
-        order = np.lexsort(sizes)
-        for members in np.split(positions[order], 1 + np.flatnonzero(np.diff(sizes[:, order]).any(axis=0))):
+        sizes, groups = np.array([source.n_obs[positions] for source in self.sources]), [positions]
+        if (sizes != sizes[:, :1]).any():
+            order = np.lexsort(sizes)
+            groups = np.split(positions[order], 1 + np.flatnonzero(np.diff(sizes[:, order]).any(axis=0)))
+        for members in groups:
             if members.size:
                 yield Group(members, [_stack(self.sources[source], key, members) for source, key in self.arguments])
 

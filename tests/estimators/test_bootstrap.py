@@ -12,6 +12,7 @@ from scipy import stats
 import jaxest as jx
 from jaxest.engine import threads
 from jaxest.engine.status import EstimationWarning
+from jaxest.engine.traced import Traced
 
 pytestmark = pytest.mark.filterwarnings("error::jaxest.engine.status.EstimationWarning", "error::RuntimeWarning")
 
@@ -122,6 +123,31 @@ def test_a_new_closure_compiles_nothing_and_is_never_stale():
     np.testing.assert_allclose(after, before + shift)
     power = 2
     np.testing.assert_allclose(replicates(statistic), before**2 + shift)
+
+
+def test_a_known_statistic_is_not_traced_again_and_keeps_no_link_to_its_closure(monkeypatch):
+    shifted = lambda shift: lambda y: jnp.mean(y) ** 1 + shift
+    changed = np.zeros(2)
+    before = replicates(shifted(changed))
+    changed += 5
+    monkeypatch.setattr(Traced, "of", None)
+    np.testing.assert_array_equal(replicates(shifted(np.zeros(2))), before)
+    assert np.ptp(before) > 0
+
+
+def test_a_statistic_that_passes_axis_to_some_steps_only_is_called_on_each_resample():
+    spread = lambda y, axis=None: np.mean((np.asarray(y) - np.mean(y)) ** 2, axis=axis)
+    with pytest.warns(EstimationWarning, match="NOT_IDENTIFIED"):
+        replicates(spread, np.ones_like(SKEWED))
+    np.testing.assert_allclose(replicates(spread), replicates(lambda y: y).var(axis=1))
+
+
+def test_a_statistic_that_counts_or_indexes_gets_integers_and_booleans():
+    counts, resamples = Y.astype(np.uint8), replicates(lambda y: y, Y)
+    np.testing.assert_array_equal(replicates(lambda y: np.bincount(y).argmax(), counts), stats.mode(resamples, 1).mode)
+    masked = replicates(lambda y, kept: y[kept].sum(), (Y / 2, Y > 7), paired=True)
+    np.testing.assert_allclose(masked, (resamples / 2).sum(axis=1, where=resamples > 7))
+    np.testing.assert_allclose(replicates(lambda y: np.asarray(y**3).sum(), counts), (resamples**3).sum(axis=1))
 
 
 def test_memory_does_not_grow_with_resamples_times_n():
