@@ -83,6 +83,10 @@ class Matched(NamedTuple):
 def choose(problem: Problem) -> Equations:
     """Return the lowest moments that determine the parameters. One that adds nothing to those before is skipped."""
     model, size, source = problem.model, problem.space.size, Parametrised(problem.model, problem.space)
+    first = np.argmax(problem.datasets.lengths > 0)
+    given = [value[first].tobytes() for value in problem.given.values()]
+    if (last := problem.objective.cache.get(choose)) and last[0] == given:
+        return Equations(source, last[1], True)
     if "formulas" not in problem.objective.cache:
         listed: list[Moment] = []
         shapes = {name: np.zeros(param.shape) for name, param in model.params.items()}
@@ -92,7 +96,7 @@ def choose(problem: Problem) -> Equations:
     if not model.event_shape:
         attempts.append(Equations(source, tuple((0,) * order for order in range(1, max(4, 2 * size) + 1)), False))
     probes = np.vstack([np.add.outer(_PROBES, 0.3 * np.arange(size) / size), np.full(size, np.nan)])
-    index = np.full(len(probes), np.argmax(problem.datasets.lengths > 0))
+    index = np.full(len(probes), first)
     while attempts:
         equations = attempts.pop(0)
         if len(equations.moments) < size:
@@ -106,6 +110,9 @@ def choose(problem: Problem) -> Equations:
             rows, probe = min(choices)
             moments = tuple(equations.moments[row] for row in rows)
             anchor = None if len(moments[0]) == 1 else tuple(np.nan_to_num(probes[probe]).tolist())
+            # The data play no part in the fixed probes, and nothing can better the lowest moments.
+            if equations.by_formula and anchor is None and rows[-1] < size and probe < len(_PROBES):
+                problem.objective.cache[choose] = given, moments
             return Equations(source, moments, equations.by_formula, equations.has_hidden_end, anchor)
     raise ValueError(
         f"The moments of {model.name} do not determine {', '.join(problem.space.params)}: they are infinite, or do not "

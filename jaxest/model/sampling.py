@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution, ExpandedDistribution
 
 from jaxest.distributions import catalogue
 from jaxest.model import inversion
+from jaxest.model.fingerprint import remembered
 from jaxest.model.likelihood import provided
 from jaxest.model.model import Model
 from jaxest.numerics.bisection import first_float_where
@@ -73,7 +74,11 @@ def _sampler(model: Model, values: Grid, rng: np.random.Generator) -> Callable[[
         return functools.partial(_by_key, model, model.sample, values, rng)
     is_valid = lambda one: functools.reduce(operator.and_, model.argument_conditions(one), True)
     is_single = _grid_shape(values) == (1, 1)
-    validity = np.reshape(is_valid(_first(values)), (1, 1)) if is_single else np.asarray(over_grid(is_valid, values))
+    if is_single:  # JAX takes far longer to check the arguments than NumPy does to draw a small sample.
+        details = _sampler, *((name, value.shape, value.tobytes()) for name, value in values.items())
+        validity = np.full((1, 1), remembered(model.fingerprint(), details, lambda: bool(is_valid(_first(values)))))
+    else:
+        validity = np.asarray(over_grid(is_valid, values))
     if not validity.all():
         cell = np.argwhere(~validity)[0]
         shown = ", ".join(f"{k}={v[tuple(cell % v.shape[:2])].tolist()}" for k, v in values.items())

@@ -1,5 +1,6 @@
 """Simulate whole datasets from a model: with covariates, truncation and censoring."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -160,13 +161,17 @@ def design_for(
 
 def _sizes(family: Any, params: Mapping[str, Any]) -> tuple[tuple[int, ...], int | None]:
     """Return the event shape and the number of categories, from the length of a vector parameter."""
-    vectors = [name for name, constraint in catalogue.signature(family).items() if constraint.event_dim]
-    if not vectors:
+    if not (vectors := _vector_parameters(family)):
         return (), None
     if not np.ndim(params.get(vectors[0], 0)):
         raise ValueError(f"{family.__name__} needs an array for {vectors[0]!r}, which sets its size.")
     size, ndim = np.shape(params[vectors[0]])[-1], catalogue.event_ndim(family)
     return (size,) * ndim, None if ndim else size + (vectors[0] == "cutpoints")
+
+
+@functools.lru_cache(maxsize=256)
+def _vector_parameters(family: Any) -> tuple[str, ...]:
+    return tuple(name for name, constraint in catalogue.signature(family).items() if constraint.event_dim)
 
 
 def checked_values(
