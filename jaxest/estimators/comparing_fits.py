@@ -13,11 +13,13 @@ from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Role
 from jaxest.estimators.calibration import Calibration
+from jaxest.estimators.selection import dataset_labels
 from jaxest.inference.hypotheses import HypothesisTest
 from jaxest.inference.interval import choose
 from jaxest.inference.null_tests import AT_A_WALL, ON_AN_EDGE, Null, p_value_at_edge
-from jaxest.inference.profile import NO_MAXIMUM, Profiler
+from jaxest.inference.profile import Profiler
 from jaxest.inference.profile_search import BETTER_BY
+from jaxest.inference.profile_walker import NO_MAXIMUM
 from jaxest.model.arguments import check_count
 from jaxest.model.binding import covariate_names
 
@@ -50,7 +52,8 @@ def compare(fit: LikelihoodResult, null: Any, method: str, calibration: Calibrat
         {row: troubles.get(row, NO_MAXIMUM) for row in np.flatnonzero(np.isnan(p_value)).tolist()}, "the p-value"
     )
     shape = fit.batch_shape
-    return HypothesisTest(title, statistic.reshape(shape)[()], np.full(shape, df)[()], p_value.reshape(shape)[()])
+    columns = statistic.reshape(shape)[()], np.full(shape, df)[()], p_value.reshape(shape)[()]
+    return HypothesisTest(title, *columns, labels=dataset_labels(fit))
 
 
 def _test_values(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from jaxest.distributions.conditions import describe
 from jaxest.inference import wald
 from jaxest.model.param import Param
 from jaxest.model.space import Space
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,16 +30,28 @@ class HypothesisTest:
         The test and how it was calibrated.
     statistic, df, p_value : numpy.ndarray
         Each has the batch's shape. A p-value is NaN, with a warning that says why, where there is no valid one.
+    labels : pandas.Index or None
+        The label of each dataset.
     """
 
     method: str
     statistic: Any
     df: Any
     p_value: Any
+    labels: pd.Index | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a table with one row for each dataset, indexed by its label or its position in the flattened batch."""
+        import pandas as pd
+
+        index = pd.RangeIndex(np.size(self.p_value), name="dataset") if self.labels is None else self.labels
+        return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in ("statistic", "df", "p_value")}, index)
 
     def __repr__(self) -> str:
-        show = lambda values: np.array2string(np.asarray(values), formatter={"float": "{:.4g}".format}, threshold=8)
-        return f"{self.method}: statistic {show(self.statistic)}, df {show(self.df)}, p_value {show(self.p_value)}"
+        if not np.ndim(self.p_value):
+            return f"{self.method}: statistic {self.statistic:.4g}, df {self.df}, p_value {self.p_value:.4g}"
+        table = self.to_frame().to_string(max_rows=_MOST_ROWS, float_format="{:.4g}".format)
+        return f"{self.method}, {self.p_value.size:,} datasets\n{table}"
 
 
 class Held(NamedTuple):

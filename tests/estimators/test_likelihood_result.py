@@ -1,6 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.distributions import constraints
 from scipy import stats
@@ -137,6 +138,14 @@ def test_a_sandwich_makes_wald_the_default():
     fit = jx.fit(dist.Normal, Y, covariance="sandwich")
     np.testing.assert_allclose(fit.interval()["scale"].high, fit.params["scale"] + 1.959964 * fit.se["scale"])
     assert "Wald" in repr(fit.test({"scale": 2.0}))
+
+
+def test_a_batch_of_tests_is_a_table_by_group():
+    frame = pd.DataFrame({"site": np.repeat(["north", "south"], Y.shape[1]), "y": Y[:2].ravel()})
+    test = jx.fit(dist.Normal, jx.Data.from_frame(frame, y="y", by="site")).test({"loc": 4.0}, method="wald")
+    squares = (Y[:2].mean(axis=1) - 4) ** 2 / Y[:2].var(axis=1) * Y.shape[1]
+    np.testing.assert_allclose(test.to_frame().loc[["north", "south"], "statistic"], squares)
+    assert repr(test).splitlines()[-1].split() == ["south", f"{squares[1]:.4g}", "1", f"{test.p_value[1]:.4g}"]
 
 
 def test_the_tests_hold_their_size():
