@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxest.engine.traced import Traced
 from jaxest.model.fingerprint import fingerprint, remembered
+from jaxest.model.functions import arguments_of
 
 UNNAMED = "statistic"
 
@@ -161,7 +162,7 @@ class Statistic:
 
     def _agrees_along_rows(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> bool:
         """Try ``axis`` on resamples that differ, as a function may pass it to some of its steps only."""
-        if any(len(shape) != 1 for shape in shapes) or "axis" not in inspect.signature(self._function).parameters:
+        if any(len(shape) != 1 for shape in shapes) or "axis" not in arguments_of(self._function).names:
             return False
         blocks = [column[_trial_rows(len(column))] for column in columns]
         together = self._along_rows([block.copy() for block in blocks])

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from jaxest.engine.statistic import UNNAMED
 from jaxest.engine.status import Status
 from jaxest.estimators.result import Result, read_only
 from jaxest.inference.interval import DEFAULT_LEVEL, Interval, Tails
+from jaxest.model.functions import arguments_of
 
 Values = Mapping[str, np.ndarray]
 Functions = Mapping[str, Callable[..., Any]]
@@ -144,9 +144,8 @@ def apply_each(functions: Functions, values: Values, leading: tuple[int, ...]) -
 
 
 def _apply(name: str, function: Callable[..., Any], values: Values) -> np.ndarray:
-    arguments = inspect.signature(function).parameters.values()
-    takes_all = any(argument.kind == argument.VAR_KEYWORD for argument in arguments)
-    needed = [argument.name for argument in arguments if argument.name in values or argument.default is argument.empty]
+    names, required, takes_all = arguments_of(function)
+    needed = [key for key in names if key in values or key in required]
     if not takes_all and not (needed and set(needed) <= set(values)):
         raise ValueError(f"{name}= takes {needed}, but the parameters are {list(values)}; use those names.")
     used = dict(values) if takes_all else {key: values[key] for key in needed}

@@ -21,7 +21,7 @@ _UNSEEN |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "pure_callbac
 _SCALARS = {type(None), bool, int, float, str}
 _DEEPEST = 20
 _LARGEST_HASHED_BYTES = 1 << 20
-_KEPT_ANSWERS = 512
+_KEPT_ANSWERS = 128
 
 
 class _Opaque(Exception):
@@ -53,13 +53,16 @@ def _slot(code: Hashable, details: Any) -> list[Any]:
 
 
 def _describe(value: Any, depth: int) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _SCALARS or isinstance(value, np.number | np.bool_):
         return kind, repr(value)
     if kind is tuple or kind is list:
         return kind, _each(value, depth)
     if kind is dict:
         return kind, _each((*value, *value.values()), depth)
+    if (derived := _derived_attributes(kind)) is not None:
+        state = {name: part for name, part in vars(value).items() if name not in derived}
+        return kind, tuple(state), _each(state.values(), depth)
     if kind is np.ndarray or isinstance(value, jax.Array):
         return _describe_array(value)
     if _belongs_to_library(value):
@@ -74,10 +77,6 @@ def _describe(value: Any, depth: int) -> Any:
         return value.__code__, names, _each((*settings, *cells, *map(value.__globals__.get, names)), depth)
     if kind is functools.partial:
         return kind, _each((value.func, value.args, value.keywords), depth)
-    if _package(kind) in _STATE_IN_ATTRIBUTES and hasattr(value, "__dict__") and not isinstance(value, Iterable):
-        is_derived = lambda name: isinstance(getattr(kind, name, None), functools.cached_property)
-        names = tuple(name for name in vars(value) if not is_derived(name))
-        return kind, names, _each(map(vars(value).get, names), depth)
     raise _Opaque
 
 
@@ -109,8 +108,13 @@ def _belongs_to_library(value: Any) -> bool:
     return path[0] in _LIBRARIES and _UNSEEN.isdisjoint(path)
 
 
-def _package(kind: type) -> str:
-    return kind.__module__.partition(".")[0]
+@functools.lru_cache(maxsize=_KEPT_ANSWERS)
+def _derived_attributes(kind: type) -> set[str] | None:
+    """The cached properties of a class whose instances are their attributes and no more; None for any other class."""
+    is_known = kind.__module__.partition(".")[0] in _STATE_IN_ATTRIBUTES and kind.__dictoffset__
+    if not is_known or issubclass(kind, type | Iterable):
+        return None
+    return {name for name in dir(kind) if isinstance(getattr(kind, name, None), functools.cached_property)}
 
 
 @functools.lru_cache(maxsize=_KEPT_ANSWERS)

@@ -1,11 +1,40 @@
 """Users' functions, which take parameters and covariates by name."""
 
 import inspect
+import types
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from jaxest.model.fingerprint import remembered
+
+
+class Arguments(NamedTuple):
+    """The names that a function takes, those of them without a default, and whether it takes any other name too."""
+
+    names: tuple[str, ...]
+    required: tuple[str, ...]
+    takes_all: bool
+
+
+def arguments_of(function: Callable[..., Any]) -> Arguments:
+    """Return a function's arguments. Those of a plain function are read once, however often it is made again."""
+    if type(function) is not types.FunctionType or vars(function):
+        return _read_arguments(function)
+    details = Arguments, len(function.__defaults__ or ()), tuple(function.__kwdefaults__ or ())
+    return remembered(function.__code__, details, lambda: _read_arguments(function))
+
+
+def _read_arguments(function: Callable[..., Any]) -> Arguments:
+    arguments = inspect.signature(function).parameters.values()
+    named = [argument for argument in arguments if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)]
+    return Arguments(
+        tuple(argument.name for argument in named),
+        tuple(argument.name for argument in named if argument.default is argument.empty),
+        any(argument.kind is argument.VAR_KEYWORD for argument in arguments),
+    )
 
 
 class ByName:
@@ -15,13 +44,7 @@ class ByName:
         if not callable(function):
             raise TypeError(f"{role}={function!r} must be a function that takes parameters and covariates by name.")
         self.function, self.role = function, role
-        arguments = inspect.signature(function).parameters.values()
-        named = [
-            argument for argument in arguments if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-        ]
-        self.names = tuple(argument.name for argument in named)
-        self.required = tuple(argument.name for argument in named if argument.default is argument.empty)
-        self.takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
+        self.names, self.required, self.takes_all = arguments_of(function)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
         if missing := [name for name in self.required if name not in values]:

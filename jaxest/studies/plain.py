@@ -1,7 +1,6 @@
 """Apply a user's function of one dataset, written with JAX or NumPy, to a block of datasets."""
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from jaxest.engine.replicates import replicate
 from jaxest.engine.resampling import LeaveOut
 from jaxest.engine.statistic import UNNAMED, Statistic
 from jaxest.estimators.result import Result
+from jaxest.model import functions
 from jaxest.model.binding import covariate_names
 from jaxest.model.datasets import LEFT, RIGHT, UPPER, WEIGHTS, Datasets, Y
 
@@ -22,11 +22,10 @@ _ARGUMENTS = {RIGHT: "right_censored", LEFT: "left_censored", UPPER: "upper", WE
 def arguments_of(function: Function) -> dict[str, bool]:
     """Return the names that a function takes, and whether each is required."""
     try:
-        arguments = inspect.signature(function).parameters.values()
+        names, required, _ = functions.arguments_of(function)
     except ValueError:  # Built-ins such as max do not say.
         return {}
-    named = [argument for argument in arguments if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)]
-    return {argument.name: argument.default is argument.empty for argument in named}
+    return {name: name in required for name in names}
 
 
 def is_ours(function: Function) -> bool:

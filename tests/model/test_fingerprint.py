@@ -16,6 +16,10 @@ class Settings:
     scale = 1.0
 
 
+class OwnFamily(Settings, dist.Normal):
+    pass
+
+
 def imports_inside(y):
     import os
 
@@ -48,6 +52,7 @@ def test_keys_are_equal_exactly_when_the_contents_are(holding):
         lambda y: y + np.loadtxt("offsets.txt"),
         np.frompyfunc(abs, 1, 1),
         imports_inside,
+        OwnFamily,
     ],
 )
 def test_what_can_change_unseen_has_no_key(function):
