@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from jaxest.inference.interval import choose
 from jaxest.model.datasets import WEIGHTS
 from jaxest.model.param import Param
 
+_LANES = 8  # Datasets in a block. More gain nothing, as the rows are what vectorises.
 _REWEIGHTINGS = {"one_step": 0, "two_step": 1, "iterated": 200}
 _VERDICTS = {
     Outcome.SOLVED: (Status.CONVERGED, "The weighted sum of squares of the mean conditions is at a minimum."),
@@ -122,7 +124,8 @@ def gmm(
         np.full(datasets.count, reweightings),
     )
     static = (Parametrised(problem.model, space),)
-    theta, covariance, j_statistic, outcome = problem.run(gmm_equations.solve, inputs, None, static, fast_sums=False)
+    found = problem.run(gmm_equations.solve, inputs, None, static, lanes=_LANES, fast_sums=False)
+    theta, covariance, j_statistic, outcome = found
 
     status = np.array([_VERDICTS[code][0] for code in Outcome])[outcome]
     status[datasets.faulty()] = Status.INVALID_DATA
@@ -141,7 +144,9 @@ def gmm(
 
 
 def _checked_weight(weight: Any, count: int, batch_shape: tuple[int, ...]) -> np.ndarray:
-    shape, matrix = (count, count), np.eye(count) if weight is None else np.asarray(weight, float)
+    if weight is None:
+        return np.broadcast_to(np.eye(count), (math.prod(batch_shape), count, count))
+    shape, matrix = (count, count), np.asarray(weight, float)
     if matrix.shape not in (shape, batch_shape + shape):
         raise ValueError(f"weight has shape {matrix.shape}, but there are {count} conditions. Give it shape {shape}.")
     with np.errstate(all="ignore"):

@@ -11,6 +11,7 @@ from jaxest.inference.marginals import Loss, Marginal, expected_loss, padded
 
 _DEGREE = 5
 _FINE_NODES = 2049
+_SETTLED = 1e-9  # Of a cell. After a Newton step this short, only rounding error is left.
 _NEGLIGIBLE_AT_AN_END = 1e-2
 _TAIL_PROBABILITIES, _INDEX_SLACK = np.array([1e-5, 10**-3.5, 1e-2]), 0.06
 
@@ -58,14 +59,16 @@ class Smooth(Marginal):
         cumulative = self._taylor[0]
         cell = np.clip(np.sum(cumulative < probability, axis=0) - 1, 0, len(self.nodes) - 2)
         series, offset = self._taylor[:, cell, self.rows], np.full(len(cell), 0.5)
-        slope = np.polynomial.polynomial.polyder(series)
+        slope = series[1:] * np.arange(1, len(series))[:, None]
         low, high = np.zeros(len(cell)), np.ones(len(cell))
         for _ in range(8):
             excess = _evaluate(series, offset) - probability
             low, high = np.where(excess < 0, offset, low), np.where(excess < 0, high, offset)
             with np.errstate(all="ignore"):
                 newton = offset - excess / _evaluate(slope, offset)
-            offset = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+            last, offset = offset, np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
+            if np.abs(offset - last).max(initial=0) < _SETTLED:
+                break
         position = np.select([probability <= 0, probability >= 1], [0.0, self.nodes[-1]], cell + offset)
         return self.natural(position[:, None])[0][:, 0]
 
@@ -130,7 +133,7 @@ class Smooth(Marginal):
 
 
 def _evaluate(series: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    return np.polynomial.polynomial.polyval(offset, series, tensor=False)
+    return functools.reduce(lambda total, coefficient: total * offset + coefficient, series[::-1])
 
 
 def _tail_index(masses: np.ndarray, offsets: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -106,8 +106,8 @@ class Target:
         points = {name: np.asarray(params[name], float) for name in self.names}
         count, width = len(points[self.names[0]]), sum(math.prod(value.shape[1:]) for value in points.values())
         # One block size for each function, so that a new batch size compiles nothing.
-        work = width * max(self.size, width, *(np.size(c) for c in self.constants))
-        block = int(np.clip(_BLOCK_ENTRIES // work, 1, _MAX_BLOCK))
+        work = width * max(self.size, width, *(constant.size for constant in self.constants))
+        block = min(max(_BLOCK_ENTRIES // work, 1), _MAX_BLOCK)
 
         def padded(part: np.ndarray) -> np.ndarray:
             filler = part[:1] if len(part) else np.zeros((1, *part.shape[1:]))

@@ -32,8 +32,10 @@ def entry_ends(param: Param) -> tuple[np.ndarray, np.ndarray]:
 
 def wald_interval(estimate: Any, se: Any, tails: Tails, param: Param | None = None) -> Interval:
     """Return estimate ± z·se, which may leave the parameter's range; an open end is the edge of that range."""
-    edges = (-np.inf, np.inf) if param is None else entry_ends(param)
     ends = location_interval(estimate, se, tails)
+    if all(tails):
+        return ends
+    edges = (-np.inf, np.inf) if param is None else entry_ends(param)
     open_end = lambda end, edge: np.where(np.isnan(end), np.nan, np.where(se == 0, estimate, edge))[()]
     return Interval(*(end if tail else open_end(end, edge) for end, edge, tail in zip(ends, edges, tails, strict=True)))
 
@@ -56,13 +58,13 @@ def unconstrained_wald_interval(estimate: Any, se: Any, tails: Tails, param: Par
 
 def entry_positions(params: Mapping[str, np.ndarray], names: tuple[str, ...]) -> np.ndarray:
     """Return where the entries of some parameters of a flat batch lie among those of all."""
-    owners = np.repeat(list(params), [math.prod(value.shape[1:]) for value in params.values()])
-    return np.flatnonzero(np.isin(owners, names))
+    sizes = [math.prod(value.shape[1:]) for value in params.values()]
+    return np.array([name in names for name in params]).repeat(sizes).nonzero()[0]
 
 
 def flatten(params: Mapping[str, np.ndarray]) -> np.ndarray:
     """Lay the parameters of a flat batch end to end, in an array of shape ``(count, entries)``."""
-    return np.hstack([np.reshape(value, (len(value), math.prod(value.shape[1:]))) for value in params.values()])
+    return np.concatenate([value.reshape(len(value), math.prod(value.shape[1:])) for value in params.values()], axis=1)
 
 
 def unflatten(entries: np.ndarray, shapes: Mapping[str, tuple[int, ...]], leading: tuple[int, ...]) -> dict[str, Any]:

@@ -72,12 +72,13 @@ def _first(values: Grid) -> dict[str, Any]:
 def _sampler(model: Model, values: Grid, rng: np.random.Generator) -> Callable[[Shape], np.ndarray]:
     if model.sample is not None:
         return functools.partial(_by_key, model, model.sample, values, rng)
-    is_valid = lambda one: functools.reduce(operator.and_, model.argument_conditions(one), True)
     is_single = _grid_shape(values) == (1, 1)
     if is_single:  # JAX takes far longer to check the arguments than NumPy does to draw a small sample.
         details = _sampler, *((name, value.shape, value.tobytes()) for name, value in values.items())
-        validity = np.full((1, 1), remembered(model.fingerprint(), details, lambda: bool(is_valid(_first(values)))))
+        check = lambda: all(model.argument_conditions(_first(values)))
+        validity = np.full((1, 1), remembered(model.fingerprint(), details, check))
     else:
+        is_valid = lambda one: functools.reduce(operator.and_, model.argument_conditions(one), True)
         validity = np.asarray(over_grid(is_valid, values))
     if not validity.all():
         cell = np.argwhere(~validity)[0]

@@ -21,7 +21,8 @@ from jaxest.engine.status import Status
 from jaxest.engine.validity import explain_invalid
 from jaxest.estimators.bayes import jeffreys, kernels
 from jaxest.estimators.bayes.priors import Prior
-from jaxest.model.binding import bind
+from jaxest.model.binding import FamilyModel, bind
+from jaxest.model.fingerprint import fingerprint, remembered
 from jaxest.model.model import Model
 from jaxest.model.numpyro_model import NumPyroModel, is_improper
 from jaxest.model.param import Param
@@ -58,9 +59,9 @@ class Target:
             jeffreys.check(model, datasets)
         if isinstance(model, NumPyroModel):
             model = model.with_priors([name for name in own if name in unknowns and name not in prior.names])
+            model.params = {**model.params, **prior.params}
         else:
-            model = copy.copy(model)
-        model.params = {**model.params, **prior.params}
+            model = _narrowed(model, prior.params)
         problem = Problem.of(model, datasets, fixed | {name: prior.some_value(name) for name in prior.discrete})
         return cls(prior, problem, _with_prior(problem, prior, on_theta=True))
 
@@ -158,6 +159,17 @@ class Target:
                 "Jeffreys' prior does not exist: the expected information is singular or infinite. Give another prior."
             )
         return f"{explain_invalid(self.problem, row)} The prior's support limits the parameters too."
+
+
+def _narrowed(model: Model, params: Mapping[str, Param]) -> Model:
+    """The model with these ranges. A family's is known by its identity, so it is made only once."""
+
+    def make() -> Model:
+        narrowed = copy.copy(model)
+        narrowed.params = {**model.params, **params}
+        return narrowed
+
+    return remembered(fingerprint(params) if isinstance(model, FamilyModel) else None, (_narrowed, model), make)
 
 
 def _with_prior(problem: Problem, prior: Prior, on_theta: bool) -> Problem:
