@@ -44,14 +44,15 @@ class Functions:
     @classmethod
     def of(cls, targets: Mapping[str, Target], problem: Problem) -> "Functions":
         """Express the targets in the problem's coordinates."""
+        space = problem.space
 
         def entries(**values: Array) -> Array:
-            params = {**values, **problem.space.constrain(values[_THETA])}
+            params = {**values, **space.constrain(values[_THETA])}
             return jnp.concatenate([target(params).ravel() for target in targets.values()])
 
         shapes = {name: value.shape[1:] for name, value in problem.given.items()}
-        trace = lambda: cls(Target.traced_from("goal", entries, {_THETA: (problem.space.size,), **shapes}))
-        return remembered(fingerprint(problem.space), (cls, tuple(targets.values()), tuple(shapes.items())), trace)
+        trace = lambda: cls(Target.of("goal", entries, {_THETA: (space.size,), **shapes}))
+        return remembered(fingerprint(space), (cls, tuple(targets.values()), tuple(shapes.items())), trace)
 
     def at(self, problem: Problem, index: np.ndarray, theta: np.ndarray) -> np.ndarray:
         """Return the values ``(points, entries)`` at one θ for each entry of ``index``, in NumPy."""

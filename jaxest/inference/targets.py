@@ -52,17 +52,10 @@ class Target:
     ) -> Target:
         """Trace a function of parameters with these ``shapes``, or of the targets ``through`` of such parameters."""
         details = cls, tuple(shapes.items()), tuple((through or {}).items())
-        return remembered(fingerprint(function), details, lambda: cls.traced_from(name, function, shapes, through))
+        return remembered(fingerprint(function), details, lambda: cls._trace(name, function, shapes, through))
 
     @classmethod
-    def traced_from(
-        cls,
-        name: str,
-        function: Callable[..., Any],
-        shapes: Mapping[str, tuple[int, ...]],
-        through: Mapping[str, Target] | None = None,
-    ) -> Target:
-        """Like `of`, without looking for an earlier trace."""
+    def _trace(cls, name: str, function: Callable[..., Any], shapes: Mapping[str, Any], through: Any) -> Target:
         by_name, available = ByName(function, name), list(through or shapes)
         taken = [key for key in available if by_name.takes_all or key in by_name.names]
         if not taken or set(by_name.required) - set(taken):
