@@ -37,7 +37,7 @@ class Candidates:
             return np.where(is_curved, _LOGITS[:, None], self.places[..., None])
         (least, most), count = param.ends, len(self.places)
         column = lambda values: np.broadcast_to(values, self.places.shape).reshape(-1, *(1,) * len(param.shape))
-        places, has_least, has_most = column(self.places), np.isfinite(least).all(), np.isfinite(most).all()
+        places, (has_least, has_most) = column(self.places), param.has_ends
         if has_least and has_most:
             is_inside = lambda x: (x > least) & (x < most)
             is_place = is_inside(places) & is_inside(column(self.places[:, 1:2])) & column(np.arange(CHOICES) >= 8)

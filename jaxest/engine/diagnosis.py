@@ -192,7 +192,7 @@ class Diagnosis:
         self.found.settle(rows, Status.NO_MAXIMUM, roles, direction)
 
     def _nonsmooth(self, rows: np.ndarray) -> None:
-        for smooths_kinks in nonsmooth.relaxations(self.problem):
+        for smooths_kinks in self.problem.derived(nonsmooth.relaxations):
             rows = rows[self.found.status[rows] == Status.NOT_CONVERGED]
             if rows.size:
                 outcome = nonsmooth.follow(

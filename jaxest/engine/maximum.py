@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.engine import integers
+from jaxest.engine import integers, shortcuts
 from jaxest.engine.diagnosis import Diagnosis
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
-from jaxest.engine.search import Search
+from jaxest.engine.search import SAME_HEIGHT, Search, climbs
 from jaxest.engine.staging import relaxing
 from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
@@ -25,7 +25,6 @@ _LONG, _SAMPLED = 1 << 17, 1 << 15
 _CAUTIOUS: dict[str, Any] = {"damping": 100.0, "steps": 3_000}
 _FIRST_STARTS, _FURTHER_STARTS = 4, 24
 _COORDINATES_AT_ONCE = 1 << 15
-SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 
 
 def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: int | None = None) -> Maximum:
@@ -38,6 +37,23 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
         return integers.maximise(
             problem, lambda held, index: find_maximum(held, None if start is None else start[index], restarts)
         )
+    if restarts or not (routes := problem.derived(shortcuts.routes_for)):
+        return _by_climbing(problem, start, restarts)
+    count, size = problem.datasets.count, problem.space.size
+    found = Maximum.empty(count, size, problem.given)
+    for index in _slabs(problem, np.arange(count)):
+        for route in routes:
+            found.put(
+                index, route(problem, index, np.full((len(index), size), np.nan) if start is None else start[index])
+            )
+            if not (index := index[found.status[index] == Status.NOT_CONVERGED]).size:
+                break
+        else:
+            found.put(index, _by_climbing(problem.take(index), None if start is None else start[index], restarts))
+    return found
+
+
+def _by_climbing(problem: Problem, start: np.ndarray | None, restarts: int | None) -> Maximum:
     count, family = problem.datasets.count, problem.family_start
     is_given = np.zeros(problem.space.size, bool) if start is None else ~np.isnan(start).any(axis=0)
     start = np.broadcast_to(np.nan, (count, problem.space.size)) if start is None else start
@@ -57,13 +73,6 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
         first = _diagnosed(problem, index, start[index], Solution(*(x[index] for x in solution)))
         found.put(index, _retried(problem, index, start[index], first))
     return found
-
-
-def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> Solution:
-    """Return the solution from each of K starts, (m, K, p), with arrays that lead with (m, K)."""
-    count, tries, size = starts.shape
-    solution = problem.solve(starts.reshape(count * tries, size), np.repeat(index, tries), **options)
-    return Solution(*(x.reshape(count, tries, *x.shape[1:]) for x in solution))
 
 
 def wide_starts(search: Search, anchor: np.ndarray, count: int) -> np.ndarray:

@@ -1,34 +1,55 @@
 """Maxima at a wall, where the support ends, or at a kink: follow the maximum of a rounded objective as it sharpens."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxest.engine.curvature import Spectrum
 from jaxest.engine.newton import Solution
+from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
-from jaxest.engine.search import Search
+from jaxest.engine.search import Search, climbs
 from jaxest.engine.staging import relaxing
 from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
 
-_SOFTNESSES = 10.0 ** -np.arange(1, 11)
-_SOFTEST_TRUSTED = 1e-4
+SOFTEST = 0.1
+_SHARPEST, _SHARPEST_IF_STRAIGHT = 1e-10, 1e-8  # Rounding slows the last steps, which a straight path can do without.
+_SOFTEST_STRAIGHT, _SOFTEST_TRUSTED = 1e-3, 1e-4
+_FEW_STEPS, _STEPS_FROM_A_GUESS = 4, 12
 _POINTS = 16
 
 
-def relaxations(problem: Problem) -> list[bool]:
+class _Path(NamedTuple):
+    """The last two maxima on the way to a softness of zero, with their softnesses."""
+
+    last: Solution
+    before: Solution
+    softness: np.ndarray
+    earlier: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "_Path":
+        last, before = (Solution(*(x[rows] for x in solution)) for solution in self[:2])
+        return _Path(last, before, self.softness[rows], self.earlier[rows])
+
+    def at(self, softness: np.ndarray | float) -> np.ndarray:
+        """Extend the path, which is straight in the softness at its end."""
+        share = (self.softness - softness) / np.where(
+            self.earlier > self.softness, self.earlier - self.softness, np.inf
+        )
+        return self.last.theta + share[:, None] * (self.last.theta - self.before.theta)
+
+
+def relaxations(objective: Objective) -> list[bool]:
     """Return the values of ``smooths_kinks`` that are worth trying."""
-    objective = problem.objective
     if objective.staged is None:
         return []
-    if "relaxations" not in objective.cache:
-        arguments = objective.graph, objective.staged.expression
-        has_walls, has_kinks = bool(relaxing.moving_walls(*arguments)), bool(relaxing.kinks(*arguments))
-        objective.cache["relaxations"] = [False] * has_walls + [True] * has_kinks
-    return objective.cache["relaxations"]
+    arguments = objective.graph, objective.staged.expression
+    return [False] * bool(relaxing.moving_walls(*arguments)) + [True] * bool(relaxing.kinks(*arguments))
 
 
-def rounded(problem: Problem, softness: float, anchor: np.ndarray, smooths_kinks: bool) -> Problem:
+def rounded(problem: Problem, softness: np.ndarray | float, anchor: np.ndarray, smooths_kinks: bool) -> Problem:
     """Return the problem with its walls, and perhaps its kinks, rounded on a scale measured at ``anchor``."""
     given = {relaxing.SOFTNESS: np.full(len(anchor), softness), relaxing.ANCHOR: anchor}
     return problem.with_objective(lambda objective: objective.rewritten(relaxing.relaxed, smooths_kinks), given)
@@ -37,22 +58,26 @@ def rounded(problem: Problem, softness: float, anchor: np.ndarray, smooths_kinks
 def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarray, smooths_kinks: bool) -> Maximum:
     """Return ``found``, the outcomes for the datasets at ``index``, with those settled that end at a wall or a kink."""
     problem = problem.take(index)
-    last, before, softness, is_unbounded = _sharpened(problem, start, smooths_kinks)
+    path, is_unbounded = _sharpened(problem, start, smooths_kinks)
     found.settle(np.flatnonzero(is_unbounded), Status.NO_MAXIMUM, Role.FLAT)
     found.value[is_unbounded] = np.inf
-    rows = np.flatnonzero((softness <= _SOFTEST_TRUSTED) & ~is_unbounded)
+    rows = np.flatnonzero(_is_trusted(path, _SOFTEST_TRUSTED) & ~is_unbounded)
     if not rows.size:
         return found
-    last, before = (Solution(*(x[rows] for x in solution)) for solution in (last, before))
-    plain = problem.solve(last.theta, rows, steps=8)
+    path = path.take(rows)
+    last, before, _, _ = path
+    ends = np.stack([path.at(_SHARPEST), last.theta], axis=1)
+    heights = climbs(problem, rows, ends, steps=1).value
+    end = ends[np.arange(len(rows)), heights.argmax(axis=1)]
+    plain = problem.solve(end, rows, steps=8)
     outcome = Maximum.of(plain, found.origin[rows], {})  # Some climbs had only been stopped on their way.
     outcome.iterations[:] = found.iterations[rows] + last.iterations
     # Rounding sets the variance of a coordinate that it holds in place, so that variance changes with the softness.
     ratio = np.diagonal(last.covariance, axis1=1, axis2=2) / np.diagonal(before.covariance, axis1=1, axis2=2)
     is_pressed, is_loose = ratio < 0.5, ratio > 2
     odd = np.flatnonzero(outcome.status != Status.CONVERGED)
-    outcome.anchor[odd], outcome.covariance[odd] = last.theta[odd], last.covariance[odd]
-    outcome.value[odd] = problem.values(last.theta[odd, None], rows[odd])[:, 0]
+    outcome.anchor[odd], outcome.covariance[odd] = end[odd], last.covariance[odd]
+    outcome.value[odd] = heights[odd].max(axis=1)
     if smooths_kinks:
         _settle_kinks(problem, rows[odd], outcome, odd)
     else:
@@ -60,51 +85,69 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
         roles = np.where(is_loose, Role.FLAT, np.where(is_pressed, Role.WALL, Role.REGULAR))
         outcome.settle(flat, Status.NOT_IDENTIFIED, roles[flat])
         outcome.settle(pressed, Status.BOUNDARY, roles[pressed])
-        # The path is straight in the softness at its end, and each softness is a tenth of the one before.
-        outcome.theta[pressed] += (last.theta - before.theta)[pressed] / 9
+        outcome.theta[pressed] = path.at(0.0)[pressed]
     is_settled = (outcome.status != Status.NOT_CONVERGED) & (
-        outcome.value >= found.value[rows] - 1e-6 - 1e3 * softness[rows]
+        outcome.value >= found.value[rows] - 1e-6 - 1e3 * path.softness
     )
     found.put(rows[is_settled], outcome.take(np.flatnonzero(is_settled)))
     return found
 
 
-def _sharpened(
-    problem: Problem, start: np.ndarray, smooths_kinks: bool
-) -> tuple[Solution, Solution, np.ndarray, np.ndarray]:
-    """The last two maxima on the path, the last one's softness, and whether the path rose without bound."""
-    count = len(start)
-    soft = lambda softness, anchor: rounded(problem, softness, anchor, smooths_kinks)
-    last = soft(_SOFTNESSES[0], start).solve(start, steps=200)
-    if (rows := np.flatnonzero(~last.converged | last.is_exhausted)).size:  # A barrier needs a start clear of its wall.
+def _is_trusted(path: _Path, softest: float) -> np.ndarray:
+    return path.last.converged & path.before.converged & (path.softness < 2 * softest)
+
+
+def _first_maximum(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> Solution:
+    softest = rounded(problem, SOFTEST, start, smooths_kinks)
+    end = softest.solve(start, steps=200)
+    if (rows := np.flatnonzero(~end.converged | end.is_exhausted)).size:  # A barrier needs a start clear of its wall.
         points = Search(problem, rows).points(np.full((len(rows), start.shape[1]), np.nan), 4 * _POINTS)
-        first = soft(_SOFTNESSES[0], start)
-        heights = first.solve(points.reshape(-1, start.shape[1]), np.repeat(rows, 4 * _POINTS), steps=1)
-        best = np.where(heights.is_exhausted, -np.inf, heights.value).reshape(len(rows), -1).argmax(axis=1)
-        for array, new in zip(last, first.solve(points[np.arange(len(rows)), best], rows, steps=200), strict=True):
+        heights = climbs(softest, rows, points, steps=1)
+        best = np.where(heights.is_exhausted, -np.inf, heights.value).argmax(axis=1)
+        for array, new in zip(end, softest.solve(points[np.arange(len(rows)), best], rows, steps=200), strict=True):
             array[rows] = new
-    anchor, before = last.theta.copy(), Solution(*(np.array(x) for x in last))
-    reached, is_unbounded = np.ones(count), last.is_exhausted.copy()
-    rows = np.flatnonzero(np.isfinite(last.value) & ~is_unbounded)
-    for softness in _SOFTNESSES:
-        if not rows.size:
-            break
-        new = soft(softness, anchor).solve(
-            last.theta[rows], rows, steps=200, tolerance=min(1e-8, 1e-3 * softness), level=0.0
+    return end
+
+
+def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tuple[_Path, np.ndarray]:
+    """Follow the path, and return its end and whether it rose without bound.
+
+    Each step begins where the path so far points, and is longer where that has been a good guess. If it fails, it is
+    tried again from the last maximum, with the softness only a tenth of what it was there.
+    """
+    last, count = _first_maximum(problem, start, smooths_kinks), len(start)
+    path = _Path(last, Solution(*(np.array(x) for x in last)), *np.full((2, count), SOFTEST))
+    anchor, is_unbounded = last.theta.copy(), last.is_exhausted.copy()
+    softness = np.full(count, SOFTEST)  # The first step only moves the anchor.
+    is_going, may_guess = np.isfinite(last.value) & ~is_unbounded, np.zeros(count, bool)
+    while is_going.any():
+        guesses = may_guess[is_going].all()
+        rows = np.flatnonzero(is_going & (may_guess == guesses))
+        now = softness[rows]
+        new = rounded(problem, softness, anchor, smooths_kinks).solve(
+            path.take(rows).at(now) if guesses else last.theta[rows],
+            rows,
+            steps=_STEPS_FROM_A_GUESS if guesses else 200,
+            tolerance=np.minimum(1e-8, 1e-3 * now),
+            level=0.0,
         )
-        # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.
-        is_unbounded[rows] = new.is_exhausted & (softness >= _SOFTEST_TRUSTED) & (new.value > last.value[rows] + 1)
+        is_good = np.isfinite(new.value) & ~new.is_exhausted
         # A soft barrier may push the maximum onto some other kink, which it leaves again as the barrier hardens.
-        is_good = (new.converged | (softness > _SOFTEST_TRUSTED)) & np.isfinite(new.value) & ~new.is_exhausted
-        rows = rows[is_good]
-        for older, old, array in zip(before, last, new, strict=True):
-            older[rows], old[rows] = old[rows], array[is_good]
-        reached[rows] = np.where(before.converged[rows] & last.converged[rows], softness, 1.0)
+        is_good &= new.converged | ((now > 2 * _SOFTEST_TRUSTED) & ~guesses)
+        if not guesses:  # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.
+            is_unbounded[rows] = new.is_exhausted & (now > _SOFTEST_TRUSTED / 2) & (new.value > last.value[rows] + 1)
+        good = rows[is_good]
+        for older, old, array in zip((*path.before, path.earlier), (*last, path.softness), (*new, now), strict=True):
+            older[good], old[good] = old[good], array[is_good]
+        may_guess[rows] = is_good & _is_trusted(path, _SOFTEST_STRAIGHT)[rows]
+        is_straight = guesses & is_good & (new.iterations <= _FEW_STEPS)
+        reached, goal = path.softness[rows], np.where(is_straight, _SHARPEST_IF_STRAIGHT, _SHARPEST)
+        softness[rows] = np.maximum(reached * np.where(is_straight, 1e-3, 0.1), goal)
+        is_going[rows] = (is_good | guesses) & (reached > 2 * goal)
     # A bounded objective has all but stopped changing with the softness by now.
-    keeps_rising = (reached <= 1e-2 * _SOFTEST_TRUSTED) & (
-        last.value > before.value + 1 + 1e2 * reached * problem.datasets.n_obs
-    )
-    return last, before, reached, is_unbounded | keeps_rising
+    allowed = 1 + 10 * path.earlier * problem.datasets.n_obs
+    keeps_rising = _is_trusted(path, 1e-2 * _SOFTEST_TRUSTED) & (last.value > path.before.value + allowed)
+    return path, is_unbounded | keeps_rising
 
 
 def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: np.ndarray) -> None:
@@ -120,7 +163,8 @@ def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: n
         k = int(np.argmax(is_kinked))
         unit = 1 / np.sqrt(products[:, k, k])
         reach = np.where(np.isfinite(unit), unit, 1e-3 * (1 + np.abs(theta[:, k])))
-        theta[:, k] = sum(_end_of_top(problem, index, theta, k, side * reach) for side in (-1, 1)) / 2
+        ends = _end_of_top(problem, np.tile(index, 2), np.tile(theta, (2, 1)), k, np.r_[-reach, reach])
+        theta[:, k] = ends.reshape(2, -1).mean(axis=0)
     smooth = problem.solve(theta, index, np.broadcast_to(~is_kinked, theta.shape))
     information = np.where(np.outer(is_kinked, is_kinked), products, problem.local(smooth.theta, index).information)
     spectrum = Spectrum.of(information)

@@ -1,16 +1,27 @@
 """Starting points for models that bring none: values suggested by the data, ranked by the objective."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxest.engine.blocks import buckets
 from jaxest.engine.candidates import CHOICES, LEVELS, RATES, SCALES, Candidates
+from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.model.datasets import WEIGHTS, Y
 
+SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 _LONGEST_SWEPT_VECTOR = 12
 _VALUES_AT_ONCE = 1 << 20
+
+
+def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> Solution:
+    """Return the solution from each of K starts, (m, K, p), with arrays that lead with (m, K)."""
+    count, tries, size = starts.shape
+    solution = problem.solve(starts.reshape(count * tries, size), np.repeat(index, tries), **options)
+    return Solution(*(x.reshape(count, tries, *x.shape[1:]) for x in solution))
 
 
 def response_quantiles(problem: Problem, index: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -28,13 +39,17 @@ def responses(problem: Problem, index: np.ndarray) -> Iterator[tuple[np.ndarray,
     datasets = problem.datasets
     for length, positions in buckets(datasets, index, is_padded=datasets.offsets is not None):
         positions = np.arange(len(index)) if positions is None else positions
-        for part in np.array_split(positions, 1 + len(positions) * length // _VALUES_AT_ONCE):
-            y, weights = np.empty((len(part), length, *datasets.event_shape)), np.ones((len(part), length))
+        step = max(1, _VALUES_AT_ONCE // length)
+        for part in (positions[first : first + step] for first in range(0, len(positions), step)):
+            y = np.empty((len(part), length, *datasets.event_shape))
             datasets.fill(Y, index[part], y)
             if WEIGHTS in datasets.columns:
+                weights = np.empty((len(part), length))
                 datasets.fill(WEIGHTS, index[part], weights)
-            y[(weights == 0) | (np.arange(length) >= datasets.lengths[index[part], None])] = np.nan
-            yield part, y.reshape(len(part), length * int(np.prod(datasets.event_shape)))
+                y[weights == 0] = np.nan
+            if (lengths := datasets.lengths[index[part], None]).min() < length:
+                y[np.arange(length) >= lengths] = np.nan
+            yield part, y.reshape(len(part), length * math.prod(datasets.event_shape))
 
 
 class Search:
@@ -47,7 +62,7 @@ class Search:
         self.is_swept, self.is_size = np.ones((2, space.size), bool)
         for name, where in space.slices.items():
             self.choices[:, :, where] = candidates.for_parameter(space, name)
-            self.is_size[where] = sum(np.isfinite(end).all() for end in space.params[name].ends) == 1
+            self.is_size[where] = sum(space.params[name].has_ends) == 1
             self.is_swept[where] = where.stop - where.start <= _LONGEST_SWEPT_VECTOR
 
     def points(self, known: np.ndarray, count: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
 from jaxest.model.space import Space
 
-_SNAP = 1e-7  # In standard deviations of the data.
+_SNAP = 1e-7  # As a share of the range of the data.
 
 
 def natural_estimates(problem: Problem, maximum: Maximum) -> dict[str, np.ndarray]:
@@ -53,10 +53,15 @@ def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) 
         return
     for positions, y in responses(problem, index):
         where = index[positions], entries[positions]
-        gaps = np.nan_to_num(np.abs(y - values[where][:, None]), nan=np.inf)
+        gaps = np.fmin(np.abs(y - values[where][:, None]), np.inf)
         nearest = y[np.arange(len(y)), gaps.argmin(axis=1)]
-        spread = np.nanmax(y, axis=1) - np.nanmin(y, axis=1)
-        is_there = gaps.min(axis=1) <= _SNAP * np.where(spread > 0, spread, np.abs(nearest)) + 1e-12 * np.abs(nearest)
+        gap, size = np.abs(nearest - values[where]), np.abs(nearest)
+        is_there = gap <= 1e-14 * size
+        if not is_there.all():
+            spread = np.fmax.reduce(y, axis=1) - np.fmin.reduce(y, axis=1)
+            is_close = gap <= _SNAP * np.where(spread > 0, spread, size) + 1e-12 * size
+            # Beside a wild outlier, the middle of a flat top is close to both of its ends.
+            is_there |= is_close & (gap < 0.1 * np.where(y == nearest[:, None], np.inf, gaps).min(axis=1))
         values[where] = np.where(is_there, nearest, values[where])
 
 

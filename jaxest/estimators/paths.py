@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxest.engine.maximum import SAME_HEIGHT, climbs, wide_starts
+from jaxest.engine.maximum import wide_starts
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
-from jaxest.engine.search import Search
+from jaxest.engine.search import SAME_HEIGHT, Search, climbs
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum
 from jaxest.model.arguments import check_count

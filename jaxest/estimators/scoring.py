@@ -5,11 +5,11 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.block import Block
-from jaxest.engine.maximum import SAME_HEIGHT, find_maximum
+from jaxest.engine.maximum import find_maximum
 from jaxest.engine.newton import Controls, Local, Solution, maximise
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
-from jaxest.engine.search import Search
+from jaxest.engine.search import SAME_HEIGHT, Search
 from jaxest.engine.verdict import Maximum
 from jaxest.engine.warning import warn
 from jaxest.inference import cumulants

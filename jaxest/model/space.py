@@ -114,10 +114,9 @@ class Space:
         param = self.params[name]
         if not param.is_interval:
             return np.asarray(jax.vmap(lambda value: to_free(param, value))(values)).reshape(len(values), -1)
-        low, high = param.ends
+        (low, high), (has_low, has_high) = param.ends, param.has_ends
         if self.reparameterize:
             with np.errstate(all="ignore"):
-                has_low, has_high = np.isfinite(low).all(), np.isfinite(high).all()
                 if has_low:
                     values = np.log(values - low) - (np.log(high - values) if has_high else 0)
                 elif has_high:

@@ -6,11 +6,12 @@ A wall, c(θ) >= 0, becomes the barrier ε·log c. A kink at c(θ) = 0 is rounde
 from collections.abc import Mapping
 
 from jaxest.engine.staging import functions
-from jaxest.engine.staging.calculus import differentiable_arguments
+from jaxest.engine.staging.calculus import Calculus, differentiable_arguments, variables_of
 from jaxest.engine.staging.emission import WRAPPERS, computed_from
-from jaxest.engine.staging.graph import DATASET, PARAMETER, Graph, Node, in_order
+from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, Graph, Node, in_order
 from jaxest.engine.staging.splitting import Wall
 from jaxest.engine.staging.staged import Expression
+from jaxest.model.datasets import Y
 
 # The names of the given values that a relaxed objective reads.
 SOFTNESS, ANCHOR = "#softness", "#anchor"
@@ -42,6 +43,16 @@ def kinks(graph: Graph, expression: Expression) -> dict[Node, Node]:
         elif node.op == "select" and (c := margin(graph, node.args[0])) is not None:
             found[node] = c
     return found
+
+
+def is_never_smooth(calculus: Calculus, expression: Expression) -> bool:
+    """Whether a maximum can only be at a wall or a kink: they are all that bends some direction, or all that sees y."""
+    g, total = calculus.graph, calculus.graph.add(expression.row, expression.once)
+    walls = [c for _, c in moving_walls(g, expression) if c.varies & ROW]
+    if walls and not any(node.op == "leaf" and node.setting[1] == Y for node in in_order([total])):
+        return True
+    variables = variables_of([*walls, *kinks(g, expression).values()])
+    return any(calculus.derivative(calculus.derivative(total, x), x) is g.zero for x in variables)
 
 
 def relaxed(graph: Graph, expression: Expression, smooths_kinks: bool) -> Expression:
