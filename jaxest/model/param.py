@@ -74,6 +74,11 @@ class Param:
         """Whether each entry ranges over an interval, whatever the others are."""
         return isinstance(self.constraint, _INTERVALS)
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it is an increasing vector of real numbers."""
+        return isinstance(self.constraint, type(constraints.ordered_vector))
+
     @cached_property
     def ends(self) -> tuple[Any, Any]:
         """The least and greatest value of each entry, which may be infinite."""

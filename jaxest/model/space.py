@@ -19,6 +19,12 @@ from jaxest.model.param import Param
 
 def to_natural(param: Param, free: Any) -> Array:
     """Map unconstrained values into a parameter's range."""
+    if param.is_ordered:
+        # From the middle outwards, so that either end can go to infinity in one coordinate and leave the rest.
+        # The Jacobian has the same determinant as NumPyro's, which starts from the first entry.
+        middle, gaps, k = free[..., :1], jnp.exp(free[..., 1:]), _middle(param)
+        below = jnp.cumsum(gaps[..., :k][..., ::-1], axis=-1)[..., ::-1]
+        return jnp.concatenate([middle - below, middle, middle + jnp.cumsum(gaps[..., k:], axis=-1)], axis=-1)
     if not param.is_interval:
         return biject_to(param.constraint)(free)
     # NumPyro clips its interval transforms, which flattens the likelihood near their ends.
@@ -31,6 +37,8 @@ def to_natural(param: Param, free: Any) -> Array:
 
 def to_free(param: Param, value: Any) -> Array:
     """Invert `to_natural`."""
+    if param.is_ordered:
+        return jnp.concatenate([value[..., _middle(param), None], jnp.log(jnp.diff(value))], axis=-1)
     if not param.is_interval:
         return biject_to(param.constraint).inv(value)
     low, high = param.ends
@@ -38,6 +46,10 @@ def to_free(param: Param, value: Any) -> Array:
     if has_low and has_high:
         return logit((value - low) / (high - low))
     return jnp.log(value - low) if has_low else jnp.log(high - value) if has_high else value
+
+
+def _middle(param: Param) -> int:
+    return (param.shape[-1] - 1) // 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +96,7 @@ class Space:
         for name, param in self.params.items():
             has_end = any(param.has_ends)
             is_curved[self.slices[name]] = self._is_mapped(param) and (has_end or not param.is_interval)
-            if type(param.constraint).__name__ == "_OrderedVector":
+            if param.is_ordered:
                 is_curved[self.slices[name].start] = False
         return is_curved
 
