@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.engine import integers, shortcuts
+from jaxest.engine import integers, nonsmooth, poles, shortcuts
 from jaxest.engine.diagnosis import Diagnosis
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
@@ -17,7 +17,7 @@ from jaxest.engine.staging import relaxing
 from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
 from jaxest.engine.validity import impossible_rows
-from jaxest.engine.verdict import Maximum
+from jaxest.engine.verdict import Maximum, Role
 
 _FAST_STEPS = 40
 _FEWEST_HURRIED = 512
@@ -43,9 +43,10 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
     found = Maximum.empty(count, size, problem.given)
     for index in _slabs(problem, np.arange(count)):
         for route in routes:
-            found.put(
-                index, route(problem, index, np.full((len(index), size), np.nan) if start is None else start[index])
-            )
+            own = np.full((len(index), size), np.nan) if start is None else start[index]
+            found.put(index, route(problem, index, own))
+            if (undefined := index[~np.isfinite(found.value[index])]).size:
+                _settle_invalid(found, undefined[problem.datasets.take(undefined).faulty()])
             if not (index := index[found.status[index] == Status.NOT_CONVERGED]).size:
                 break
         else:
@@ -139,7 +140,7 @@ def _diagnosed(problem: Problem, index: np.ndarray, start: np.ndarray, solution:
 
 
 def _settle_invalid(found: Maximum, rows: np.ndarray) -> None:
-    found.status[rows], found.iterations[rows] = Status.INVALID_DATA, 0
+    found.status[rows], found.iterations[rows], found.roles[rows] = Status.INVALID_DATA, 0, Role.REGULAR
     for array in (found.theta, found.value, found.covariance):
         array[rows] = np.nan
 
@@ -259,5 +260,17 @@ def _retried(
         if (undefined := np.flatnonzero(np.isneginf(found.value[rows]))).size:
             is_blamed = impossible_rows(problem, index[rows[undefined]], starts[undefined]) >= 0
             _settle_invalid(found, rows[undefined[is_blamed]])
+    _settle_poles(problem, index, found)
     found.theta[np.isneginf(found.value)] = np.nan
     return found
+
+
+def _settle_poles(problem: Problem, index: np.ndarray, found: Maximum) -> None:
+    """If no start has led to a maximum, the best is stuck at a wall, and the value is infinite there, there is none."""
+    rows = np.flatnonzero((found.status == Status.NOT_CONVERGED) & np.isfinite(found.value))
+    if not rows.size or False not in problem.derived(nonsmooth.relaxations):
+        return
+    if (rows := rows[poles.is_beside_a_wall(problem, index[rows], found.anchor[rows])]).size:
+        rows = rows[poles.has_pole(problem, index[rows], found.anchor[rows])]
+        found.settle(rows, Status.NO_MAXIMUM, Role.FLAT)
+        found.value[rows] = np.inf

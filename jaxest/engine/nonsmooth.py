@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxest.engine.curvature import Spectrum
-from jaxest.engine.newton import Solution
+from jaxest.engine.newton import EPSILON, Solution
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search, climbs
@@ -35,9 +35,7 @@ class _Path(NamedTuple):
 
     def at(self, softness: np.ndarray | float) -> np.ndarray:
         """Extend the path, which is straight in the softness at its end."""
-        share = (self.softness - softness) / np.where(
-            self.earlier > self.softness, self.earlier - self.softness, np.inf
-        )
+        share = (self.softness - softness) / (self.earlier - self.softness)
         return self.last.theta + share[:, None] * (self.last.theta - self.before.theta)
 
 
@@ -66,7 +64,8 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
         return found
     path = path.take(rows)
     last, before, _, _ = path
-    ends = np.stack([path.at(_SHARPEST), last.theta], axis=1)
+    # Where floats are coarse, rounding may put the nearer of these past a wall.
+    ends = np.stack([path.at(x) for x in (_SHARPEST, path.softness / 30, path.softness)], axis=1)
     heights = climbs(problem, rows, ends, steps=1).value
     end = ends[np.arange(len(rows)), heights.argmax(axis=1)]
     plain = problem.solve(end, rows, steps=8)
@@ -95,6 +94,12 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
 
 def _is_trusted(path: _Path, softest: float) -> np.ndarray:
     return path.last.converged & path.before.converged & (path.softness < 2 * softest)
+
+
+def _is_resolved(solution: Solution, softness: np.ndarray) -> np.ndarray:
+    """Whether the rounded corner is still several floats wide. If not, its curvature is an accident of rounding."""
+    squared_widths = softness[:, None] * np.diagonal(solution.covariance, axis1=1, axis2=2)
+    return (squared_widths > (8 * EPSILON * solution.theta) ** 2).all(axis=1)
 
 
 def _first_maximum(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> Solution:
@@ -131,7 +136,7 @@ def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tupl
             tolerance=np.minimum(1e-8, 1e-3 * now),
             level=0.0,
         )
-        is_good = np.isfinite(new.value) & ~new.is_exhausted
+        is_good = np.isfinite(new.value) & ~new.is_exhausted & ((now > _SOFTEST_TRUSTED / 2) | _is_resolved(new, now))
         # A soft barrier may push the maximum onto some other kink, which it leaves again as the barrier hardens.
         is_good &= new.converged | ((now > 2 * _SOFTEST_TRUSTED) & ~guesses)
         if not guesses:  # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.

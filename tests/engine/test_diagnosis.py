@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 
 import jaxest as jx
 from jaxest import Status
-from jaxest.distributions import GeneralizedExtremeValue
+from jaxest.distributions import GeneralizedExtremeValue, GeneralizedPareto
+from jaxest.engine.poles import has_pole
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxest.EstimationWarning")
 
@@ -283,6 +284,20 @@ def test_extreme_values_match_scipy():
     np.testing.assert_allclose(fit.loglik, best, atol=1e-5)
 
 
+def test_a_climb_stuck_at_a_shape_of_minus_one_has_no_maximum():
+    y = stats.genpareto.rvs(0.1, size=(1_000, 9), random_state=1)[[80, 93, 275, 416]]
+    shapes, scales = np.linspace(-0.99, 3, 200)[:, None, None], np.geomspace(0.01, 10, 4_000)[:, None]
+    profile = stats.genpareto.logpdf(y[0], shapes, scale=scales).sum(axis=2).max(axis=1)
+    assert (np.diff(profile) < 0).all()
+    fit = jx.fit(GeneralizedPareto, y)
+    assert (fit.status == Status.NO_MAXIMUM).all() and (fit.loglik == np.inf).all()
+
+
+def test_a_wall_of_finite_height_is_no_pole():
+    fit = jx.fit(dist.Pareto, 2 * (1 + np.random.default_rng(3).pareto(3, (10, 25))))
+    assert not has_pole(fit.problem, np.arange(10), fit.maximum.anchor).any()
+
+
 def test_a_single_failure_at_the_last_time_is_unbounded_for_a_gamma():
     times = np.arange(1.0, 13)
     fit = jx.fit(dist.Gamma, jx.Data(times, right_censored=times < 12))
@@ -302,11 +317,14 @@ def test_a_censored_pareto_passes_the_kink_at_a_censored_value():
     assert fit.params["alpha"] == pytest.approx(2 / np.log(np.maximum(y / 1589, 1)).sum(), rel=1e-6)
 
 
-def test_an_unseen_top_category_sends_only_the_last_cut_to_infinity():
-    model = jx.Model(lambda cuts: dist.OrderedLogistic(0.0, cuts), {"cuts": jx.Param(constraints.ordered_vector, 2)})
-    fit = jx.fit(model, [[0, 1, 1, 0, 1, 1], [1, 2, 2, 1, 2, 2]])
-    assert fit.status[0] == Status.BOUNDARY and fit.params["cuts"][0] == pytest.approx([special.logit(1 / 3), np.inf])
-    assert np.isnan(fit.se["cuts"][0, 1]) and fit.status[1] != Status.CONVERGED
+def test_an_unseen_end_category_sends_only_its_own_cut_to_infinity():
+    model = jx.Model(lambda cuts: dist.OrderedLogistic(0.0, cuts), {"cuts": jx.Param(constraints.ordered_vector, 3)})
+    y = np.array([0, 1, 1, 0, 2, 1])
+    fit, cuts = jx.fit(model, [y, y + 1]), special.logit([2 / 6, 5 / 6])
+    assert (fit.status == Status.BOUNDARY).all()
+    np.testing.assert_allclose(fit.params["cuts"], [[*cuts, np.inf], [-np.inf, *cuts]], rtol=1e-6)
+    errors = np.sqrt([6 / (2 * 4), 6 / (5 * 1)])
+    np.testing.assert_allclose(fit.se["cuts"], [[*errors, np.nan], [np.nan, *errors]], rtol=1e-5)
 
 
 def test_a_maximum_very_near_an_edge_is_told_from_one_on_it():
