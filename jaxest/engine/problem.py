@@ -23,6 +23,7 @@ from jaxest.engine.objective import Objective, Signature
 from jaxest.engine.traced import identity_of
 from jaxest.model.binding import bind
 from jaxest.model.datasets import MASKS, Datasets
+from jaxest.model.fingerprint import fingerprint
 from jaxest.model.likelihood import provided, row_loglik
 from jaxest.model.model import Model
 from jaxest.model.space import Space
@@ -269,8 +270,8 @@ class Problem:
 
             return _remembered((identity_of(traced), shapes, self.model.is_joint, self.model.is_bare), build)
 
-        code = None if self.rows or self.terms else self.model.fingerprint()
-        return from_trace() if code is None else _remembered((code, shapes, self.space.reparameterize), from_trace)
+        codes = self.model.fingerprint(), fingerprint((self.rows, self.terms)) if self.rows or self.terms else ()
+        return from_trace() if None in codes else _remembered((codes, shapes, self.space.reparameterize), from_trace)
 
     def _terms(self, theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
         if _AXES in given:
