@@ -45,8 +45,8 @@ class Block:
 
     def counted(self) -> Array:
         """Return which rows are neither padding nor of weight 0, (B, L)."""
-        positions = lax.broadcasted_iota(np.int32, (self.size, self.length), 1)
-        is_row = lax.lt(positions, lax.expand_dims(self.lengths.astype(np.int32), (1,)))
+        positions = lax.broadcasted_iota(np.int64, (self.size, self.length), 1)
+        is_row = lax.lt(positions, lax.expand_dims(self.lengths.astype(np.int64), (1,)))
         return is_row if self.frequencies is None else lax.bitwise_and(is_row, lax.ne(self.frequencies, 0.0))
 
     def weights(self) -> Array:

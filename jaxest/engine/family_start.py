@@ -15,6 +15,7 @@ from jaxest.distributions import catalogue
 from jaxest.engine.objective import Objective, Prepared
 from jaxest.engine.staging.calculus import coordinates_of, variables_of
 from jaxest.engine.staging.emission import Emitter
+from jaxest.engine.staging.entries import Entries, by_dataset, is_fused
 from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
 from jaxest.engine.staging.staged import Expression, Staged
@@ -99,15 +100,13 @@ class FamilyStart:
         """The nodes for `Objective.prepare` to compute along with its own."""
         return self._regression.roots(with_value=False) if self._regression else list(self._direct.values())
 
-    def __call__(self, prepared: Prepared) -> Array:
+    def __call__(self, prepared: Prepared) -> Array | Entries:
         """Return θ, (p, B), with zeros where it is not determined."""
         origin = jnp.zeros((self.size, prepared.block.size))
         emit = Emitter(prepared.block, prepared.values, origin)
         if self._regression:
             misfit = self._regression.local(emit, order=2, with_value=False)
-            return solve_positive(misfit.information, misfit.score).solution
-        return (
-            jnp.stack(emit.per_dataset([self._direct.get(k, self._zero) for k in range(self.size)]))
-            if self.size
-            else origin
-        )
+            solve = lambda matrix, vector: solve_positive(matrix, vector, unroll=is_fused(self.size)).solution
+            return by_dataset(solve, self.size)(misfit.information, misfit.score)
+        entries = emit.per_dataset([self._direct.get(k, self._zero) for k in range(self.size)])
+        return Entries(entries, (self.size,)) if self.size else origin

@@ -6,9 +6,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxest.engine.block import Block
-from jaxest.engine.newton import Controls, Local, Solution, maximise
+from jaxest.engine.newton import Controls, Local, Solution, climb
 from jaxest.engine.objective import Objective
 from jaxest.engine.staging.emission import Emitter
+from jaxest.engine.staging.entries import apart, is_fused, together
 
 _FLAGS = 4  # The last fields of a Solution, which travel as the bits of one number.
 _NOISIEST_ROW = 1e-4
@@ -21,23 +22,32 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array]
     impossible = [objective.staged.is_impossible] if objective.staged else []
     prepared = objective.prepare(block, [*(family.roots if family else ()), *impossible])
     if family:
-        filled = lambda: jnp.where(jnp.isnan(start), family(prepared), start)
-        start = lax.cond(jnp.isnan(start).any(), filled, lambda: start) if family.is_costly else filled()
+        held = apart if is_fused(objective.size) else together
+        filled = lambda: jax.tree.map(_unless_given, held(start), held(family(prepared)))
+        start = lax.cond(jnp.isnan(start).any(), filled, lambda: held(start)) if family.is_costly else filled()
     controls = Controls(steps, free, np.array(is_curved, bool), tolerance, level, damping, is_hurried > 0)
-    solution = maximise(lambda theta: objective.local(theta, prepared), start, controls)
     is_invalid = block.lengths == 0
     for flag in Emitter(prepared.block, prepared.values).per_dataset(impossible):
         is_invalid |= flag
     if block.frequencies is not None:
         is_invalid |= jnp.any(block.frequencies < 0, axis=1) | ~jnp.any(block.counted(), axis=1)
-    is_noisy = solution.noise > _NOISIEST_ROW * block.total_weight()
+    local = lambda theta: objective.local_entries(theta, prepared)
+    return together(climb(local, start, controls, _packed, is_invalid, block.total_weight())).T
+
+
+def _unless_given(given: Array, otherwise: Array) -> Array:
+    return lax.select(lax.ne(given, given), otherwise, given)
+
+
+def _packed(solution: Solution, is_invalid: Array, total_weight: Array) -> Array:
+    is_noisy = solution.noise > _NOISIEST_ROW * total_weight
     solution = solution._replace(
         value=jnp.where(is_invalid, jnp.nan, jnp.where(jnp.isfinite(solution.value), solution.value, -jnp.inf)),
         converged=solution.converged & ~is_invalid,
         is_exhausted=solution.is_exhausted | (is_noisy & ~(solution.converged & ~solution.is_collinear)),
     )
     flags = sum(jnp.where(flag, 2.0**bit, 0.0) for bit, flag in enumerate(solution[-_FLAGS:]))
-    return jnp.concatenate([jnp.reshape(x, (-1, block.size)) for x in (*solution[:-_FLAGS], flags)]).T
+    return jnp.concatenate([jnp.reshape(x, (-1, len(is_invalid))) for x in (*solution[:-_FLAGS], flags)])
 
 
 def unpack(table: np.ndarray, size: int) -> Solution:

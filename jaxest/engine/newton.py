@@ -1,12 +1,16 @@
 """The one solver: Newton's method on a block of datasets, with the datasets on the last axis."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxest.engine.staging.arithmetic import broadcast
+from jaxest.engine.staging.entries import Entries, by_dataset, copied, is_fused, rows_of, together
 from jaxest.numerics.linalg import diagonal_of, solve_positive
 
 EPSILON = float(np.finfo(float).eps)
@@ -86,23 +90,24 @@ class Solution(NamedTuple):
 class _Progress(NamedTuple):
     """The scalars that each dataset carries from turn to turn, as the rows of one array."""
 
+    value: Any
+    noise: Any
     decrement: Any
     shrink: Any  # The fraction of the Newton step that is being tried.
     damping: Any
     verdict: Any
     iterations: Any
+    turns: Any
 
 
 class _State(NamedTuple):
-    """Each array costs a compiled loop of its own, so what changes together is stacked."""
-
     theta: Any
-    here: Any  # A `Local` at theta.
-    step: Any
+    trial: Any
+    score: Any
+    information: Any
     inverse: Any
     pivots: Any
     progress: Any
-    turns: Any
 
 
 _CLIMBING, _CONVERGED, _STOPPED = 0.0, 1.0, 2.0
@@ -113,101 +118,121 @@ def maximise(local: Callable[[Array], Local], start: Array, controls: Controls =
 
     Every test is in units of the log-likelihood or of standard errors, so none depends on the units of θ.
     """
-    climb = _Climb(local, controls, *start.shape)
-    return climb.solution(lax.while_loop(climb.goes_on, climb.turn, climb.first(start)))
+    return together(climb(local, start, controls, _unchanged))
 
 
-class _Climb:
-    def __init__(self, local: Callable[[Array], Local], controls: Controls, size: int, lanes: int) -> None:
-        self.local, self.controls, self.size, self.lanes = local, controls, size, lanes
-        self.free = jnp.broadcast_to(controls.free, (size, lanes))
-        self.is_curved = np.broadcast_to(controls.is_curved, size)[:, None]
-        self.identity = np.eye(size)[:, :, None]
+def _unchanged(solution: Solution) -> Solution:
+    return solution
 
-    def first(self, start: Array) -> _State:
-        rows = lambda values: np.repeat(np.array(values, float)[:, None], self.lanes, axis=1)
-        nowhere, vector = rows([-np.inf, *[0] * (1 + self.size + self.size**2)]), np.zeros(start.shape)
-        progress = rows(_Progress(decrement=np.inf, shrink=1, damping=0, verdict=_CLIMBING, iterations=0))
-        return _State(start, nowhere, vector, np.zeros((self.size, *start.shape)), vector, progress, np.float64(0))
 
-    def goes_on(self, state: _State) -> Array:
-        weight = jnp.where(self.controls.is_hurried, 1.0, self.lanes)  # The unhurried count for a whole block.
-        waiting = jnp.where(_Progress(*state.progress).verdict == _CLIMBING, weight, 0.0)
-        return waiting @ np.ones(self.lanes) > self.lanes // 8
+def climb(local: Callable[[Array], Local], start: Any, controls: Controls, report: Callable, *extras: Array) -> Any:
+    """Return ``report(solution, *extras)`` for `maximise`'s solution, computed in the same loop.
 
-    def turn(self, state: _State) -> _State:
-        past, trial = _Progress(*state.progress), state.theta + state.step
-        table = lax.optimization_barrier(self._stacked(self.local(trial)))  # Else each reader evaluates it again.
-        is_climbing = past.verdict == _CLIMBING
-        accept = is_climbing & _is_acceptable(self._unstacked(table), self._unstacked(state.here).value, past.decrement)
-        theta, table = jnp.where(accept, trial, state.theta), jnp.where(accept, table, state.here)
-        here = self._unstacked(table)
+    If θ is short, that is `Entries`, and ``start`` and the derivatives from ``local`` may be too.
+    """
+    size, lanes = together(start).shape
+    is_curved = tuple(np.broadcast_to(controls.is_curved, size).tolist())
+    settings = Controls(*(broadcast(jnp.asarray(x, float), (lanes,)) for x in controls._replace(free=0, is_curved=0)))
+    settings = settings._replace(free=jnp.broadcast_to(controls.free, (size, lanes)), is_curved=None)
+    first, settings = by_dataset(_first, size)(start, settings)
 
-        may_damp = self.controls.damping > 0
-        damping = jnp.where(is_climbing & may_damp, _adapted(past, accept, self.controls.damping), past.damping)
-        curvature = jnp.abs(diagonal_of(here.information))
-        ridge = self.identity * (damping * jnp.where(curvature > 0, curvature, 1.0))
-        newton = solve_positive(here.information + ridge, here.score)
-        # A cautious climb stands still until the damping has made the curvature that of a maximum.
-        is_damped = (damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER)
-        shorter = past.shrink * jnp.where(past.shrink > 0.2, 0.5, jnp.maximum(past.shrink, 1e-4))
-        shrink = jnp.where(accept | ~is_climbing | (damping > 0), 1.0, shorter)
-        shrink = jnp.where(may_damp & is_damped & ~newton.is_positive, 0.0, shrink)
-        reach = _largest(jnp.where(self.is_curved, jnp.abs(newton.solution), 0.0)) * (1 / _LONGEST_CURVED_STEP)
-        step = newton.solution * (shrink / jnp.maximum(reach, 1.0))
+    def goes_on(state: _State) -> Array:
+        is_climbing = _Progress(*rows_of(state.progress)).verdict == _CLIMBING
+        counts = [x.astype(float) for x in (is_climbing, is_climbing & (together(settings.is_hurried) == 0))]
+        climbing, unhurried = lax.reduce(counts, [0.0, 0.0], lambda a, b: [a[0] + b[0], a[1] + b[1]], (0,))
+        return (unhurried > 0) | (climbing > lanes // 8)
 
-        now = _Progress(_total(here.score * newton.solution), shrink, damping, past.verdict, past.iterations + accept)
-        after = _State(theta, table, step, newton.inverse, newton.pivots, now, state.turns + 1)
-        verdict = jnp.where(is_climbing, self._verdict(state, after, accept, newton.is_positive), past.verdict)
-        return after._replace(progress=jnp.stack(now._replace(verdict=verdict)))
+    def turn(state: _State) -> _State:
+        there = local(together(state.trial))
+        if is_fused(size):  # A loop cannot overwrite its inputs, so XLA would copy each entry in a step of its own.
+            state = copied(state._replace(inverse=None))
+        if not (is_fused(size) and isinstance(there.information, Entries)):
+            there = lax.optimization_barrier(together(there))  # Else each reader evaluates it again.
+        return _traced_turn(is_curved, state, there, settings)
 
-    def _verdict(self, before: _State, after: _State, accept: Array, is_positive: Array) -> Array:
-        past, now, here = _Progress(*before.progress), after.progress, self._unstacked(after.here)
-        controls, resolution = self.controls, self._resolution(after.theta, here)
-        is_plain_step = accept & (now.damping == 0)
-        drift = _largest(jnp.abs(after.pivots - before.pivots) / after.pivots)
-        is_at_top = _is_at_top(now.decrement, past.decrement, drift, resolution, controls.tolerance)
+    last = lax.while_loop(goes_on, turn, first)
+    reported = lambda last, free, *extras: report(_solution(last, free), *extras)
+    return by_dataset(reported, size)(last, settings.free, *extras)
 
-        level = controls.level + 4 * here.noise * (controls.level > 0)
-        is_closing_in = now.decrement < 1e-3 * past.decrement  # As Newton's method does near a maximum, and only there.
-        is_level = is_plain_step & (jnp.maximum(now.decrement, past.decrement) < level) & ~is_closing_in
-        can_move = (now.shrink > 1e-40) & (_largest(jnp.abs(after.step) - EPSILON * jnp.abs(after.theta)) > 0)
-        is_stuck = ~accept & (now.shrink > 0) & ~can_move
-        is_far = _largest(jnp.where(self.is_curved & self.free, jnp.abs(after.theta), 0.0)) > FARTHEST_CURVED
-        is_lost = is_far | (here.value == -np.inf) | ((resolution > 100 * _COARSEST) & (past.iterations > 3))
-        stops = is_level | is_stuck | is_lost | (after.turns >= controls.steps)
-        return jnp.where(is_plain_step & is_positive & is_at_top, _CONVERGED, jnp.where(stops, _STOPPED, _CLIMBING))
 
-    def solution(self, last: _State) -> Solution:
-        here, end = self._unstacked(last.here), _Progress(*last.progress)
-        converged = end.verdict == _CONVERGED
-        inflation = _largest(jnp.abs(diagonal_of(here.information)) * diagonal_of(last.inverse))
-        return Solution(
-            theta=jnp.where(converged, last.theta + last.step, last.theta),
-            value=jnp.where(converged, here.value + end.decrement / 2, here.value),
-            covariance=jnp.where(self.free[:, None] & self.free[None], last.inverse, 0.0),
-            iterations=end.iterations,
-            decrement=end.decrement,
-            noise=here.noise,
-            converged=converged,
-            is_cut_short=end.verdict == _CLIMBING,
-            is_collinear=inflation > _LARGEST_INFLATION,
-            is_exhausted=self._resolution(last.theta, here) > _COARSEST,
-        )
+@functools.partial(jax.jit, static_argnums=0)  # Traced once for all models with such coordinates.
+def _traced_turn(is_curved: tuple[bool, ...], *arguments: Any) -> _State:
+    return by_dataset(functools.partial(_turn, np.array(is_curved, bool)[:, None]), len(is_curved))(*arguments)
 
-    def _stacked(self, at: Local) -> Array:
-        """The objective as one array, in which a coordinate that is not free has no score and unit curvature."""
-        score = jnp.where(self.free, at.score, 0.0)
-        information = jnp.where(self.free[:, None] & self.free[None], at.information, self.identity)
-        return jnp.concatenate([at.value[None], at.noise[None], score, information.reshape(self.size**2, self.lanes)])
 
-    def _unstacked(self, table: Array) -> Local:
-        information = table[self.size + 2 :].reshape(self.size, self.size, self.lanes)
-        return Local(table[0], table[2 : self.size + 2], information, table[1])
+def _first(start: Array, controls: Controls) -> tuple[_State, Controls]:
+    """The state before any evaluation, and the controls as floats, which the same loop takes out of their tables."""
+    vector, matrix = np.zeros(start.shape), np.zeros((len(start), *start.shape))
+    progress = _Progress(-np.inf, 0, np.inf, shrink=1, damping=0, verdict=_CLIMBING, iterations=0, turns=0)
+    state = _State(start, start, vector, matrix, matrix, vector, np.outer(progress, np.ones(start.shape[1])))
+    return state, jax.tree.map(lambda x: x.astype(float), controls)
 
-    def _resolution(self, theta: Array, at: Local) -> Array:
-        """The squared spacing of floats at θ, in standard errors."""
-        return _total(jnp.where(self.free, jnp.abs(diagonal_of(at.information)) * (2 * EPSILON * theta) ** 2, 0.0))
+
+def _turn(is_curved: np.ndarray, state: _State, there: Local, controls: Controls) -> _State:
+    past, free, identity = _Progress(*state.progress), controls.free > 0, np.eye(len(is_curved))[:, :, None]
+    # A coordinate that is not free has no score and unit curvature.
+    there = there._replace(
+        score=jnp.where(free, there.score, 0.0),
+        information=jnp.where(free[:, None] & free[None], there.information, identity),
+    )
+    is_climbing = past.verdict == _CLIMBING
+    accept = is_climbing & _is_acceptable(there, past.value, past.decrement)
+    before = Local(past.value, state.score, state.information, past.noise)
+    theta, here = jax.tree.map(functools.partial(jnp.where, accept), (state.trial, there), (state.theta, before))
+
+    may_damp = controls.damping > 0
+    damping = jnp.where(is_climbing & may_damp, _adapted(past, accept, controls.damping), past.damping)
+    curvature = jnp.abs(diagonal_of(here.information))
+    ridge = identity * (damping * jnp.where(curvature > 0, curvature, 1.0))
+    newton = solve_positive(here.information + ridge, here.score, unroll=is_fused(len(is_curved)))
+    # A cautious climb stands still until the damping has made the curvature that of a maximum.
+    is_damped = (damping > 0) | (past.damping == 0) & (past.iterations < _BOLD_AFTER)
+    shorter = past.shrink * jnp.where(past.shrink > 0.2, 0.5, jnp.maximum(past.shrink, 1e-4))
+    shrink = jnp.where(accept | ~is_climbing | (damping > 0), 1.0, shorter)
+    shrink = jnp.where(may_damp & is_damped & ~newton.is_positive, 0.0, shrink)
+    reach = _largest(jnp.where(is_curved, jnp.abs(newton.solution), 0.0)) * (1 / _LONGEST_CURVED_STEP)
+    step = newton.solution * (shrink / jnp.maximum(reach, 1.0))
+    decrement, resolution = _total(here.score * newton.solution), _resolution(theta, here.information, free)
+
+    is_plain_step = accept & (damping == 0)
+    drift = _largest(jnp.abs(newton.pivots - state.pivots) / newton.pivots)
+    is_at_top = newton.is_positive & _is_at_top(decrement, past.decrement, drift, resolution, controls.tolerance)
+    level = controls.level + 4 * here.noise * (controls.level > 0)
+    is_closing_in = decrement < 1e-3 * past.decrement  # As Newton's method does near a maximum, and only there.
+    is_level = is_plain_step & (jnp.maximum(decrement, past.decrement) < level) & ~is_closing_in
+    can_move = (shrink > 1e-40) & (_largest(jnp.abs(step) - EPSILON * jnp.abs(theta)) > 0)
+    is_stuck = ~accept & (shrink > 0) & ~can_move
+    is_far = _largest(jnp.where(is_curved & free, jnp.abs(theta), 0.0)) > FARTHEST_CURVED
+    is_lost = is_far | (here.value == -np.inf) | ((resolution > 100 * _COARSEST) & (past.iterations > 3))
+    stops = is_level | is_stuck | is_lost | (past.turns + 1 >= controls.steps)
+    verdict = jnp.where(is_plain_step & is_at_top, _CONVERGED, jnp.where(stops, _STOPPED, _CLIMBING))
+
+    verdict, iterations = jnp.where(is_climbing, verdict, past.verdict), past.iterations + accept
+    now = _Progress(here.value, here.noise, decrement, shrink, damping, verdict, iterations, past.turns + 1)
+    return _State(theta, theta + step, here.score, here.information, newton.inverse, newton.pivots, jnp.stack(now))
+
+
+def _solution(last: _State, free: Array) -> Solution:
+    end, free = _Progress(*last.progress), free > 0
+    converged = end.verdict == _CONVERGED
+    inflation = _largest(jnp.abs(diagonal_of(last.information)) * diagonal_of(last.inverse))
+    return Solution(
+        theta=jnp.where(converged, last.trial, last.theta),
+        value=jnp.where(converged, end.value + end.decrement / 2, end.value),
+        covariance=jnp.where(free[:, None] & free[None], last.inverse, 0.0),
+        iterations=end.iterations,
+        decrement=end.decrement,
+        noise=end.noise,
+        converged=converged,
+        is_cut_short=end.verdict == _CLIMBING,
+        is_collinear=inflation > _LARGEST_INFLATION,
+        is_exhausted=_resolution(last.theta, last.information, free) > _COARSEST,
+    )
+
+
+def _resolution(theta: Array, information: Array, free: Array) -> Array:
+    """The squared spacing of floats at θ, in standard errors."""
+    return _total(jnp.where(free, jnp.abs(diagonal_of(information)) * (2 * EPSILON * theta) ** 2, 0.0))
 
 
 def _is_acceptable(there: Local, value: Array, decrement: Array) -> Array:
@@ -235,14 +260,8 @@ def _adapted(past: _Progress, accept: Array, initial: Any) -> Array:
 
 
 def _total(x: Array) -> Array:
-    """The sum over coordinates. A few are added one by one, which fuses where a reduction would not."""
-    return sum(x[1:], x[0]) if 0 < len(x) <= 8 else jnp.sum(x, axis=0)
+    return jnp.sum(x, axis=0)
 
 
 def _largest(x: Array) -> Array:
-    if not 0 < len(x) <= 8:
-        return jnp.max(x, axis=0, initial=0.0)
-    largest = x[0]
-    for row in x[1:]:
-        largest = lax.max(largest, row)
-    return largest
+    return jnp.max(x, axis=0, initial=0.0)

@@ -18,6 +18,7 @@ from jaxest.engine.newton import EPSILON, Local
 from jaxest.engine.staging import arrays
 from jaxest.engine.staging.calculus import Calculus
 from jaxest.engine.staging.emission import Emitter, worth_keeping
+from jaxest.engine.staging.entries import together
 from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, CannotStage, Graph, Node
 from jaxest.engine.staging.reading import Reader
 from jaxest.engine.staging.staged import Expression, Staged
@@ -122,6 +123,10 @@ class Objective:
 
     def local(self, theta: Array, prepared: Prepared, order: int = 2) -> Local:
         """Return the value and the derivatives up to ``order``, with the datasets on the last axis."""
+        return together(self.local_entries(theta, prepared, order))
+
+    def local_entries(self, theta: Array, prepared: Prepared, order: int = 2) -> Local:
+        """Return `local`, with derivatives left as `Entries` where they were computed so."""
         if self.staged:
             return self.staged.local(Emitter(prepared.block, prepared.values, theta), order)
         block = prepared.block

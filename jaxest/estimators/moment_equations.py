@@ -15,6 +15,7 @@ from jaxest.engine.block import Block
 from jaxest.engine.newton import Controls, maximise
 from jaxest.engine.objective import Objective, Prepared
 from jaxest.engine.problem import Problem
+from jaxest.engine.staging.entries import together
 from jaxest.estimators.least_squares import gauss_newton, product, sandwich
 from jaxest.inference.information import Parametrised, moves_hidden_end
 from jaxest.model.datasets import HIGH, LOW, Y
@@ -190,7 +191,8 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array], equat
 def _filled_in(objective: Objective, block: Block, start: Array) -> tuple[Array, Prepared]:
     family = objective.cache["start"]
     prepared = objective.prepare(block, family.roots)
-    return jnp.where(jnp.isnan(start), jnp.nan_to_num(family(prepared), posinf=0.0, neginf=0.0), start), prepared
+    guess = jnp.nan_to_num(together(family(prepared)), posinf=0.0, neginf=0.0)
+    return jnp.where(jnp.isnan(start), guess, start), prepared
 
 
 def _design(block: Block) -> dict[str, Array]:

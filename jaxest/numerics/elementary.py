@@ -5,6 +5,7 @@ when the compiler reassociates. They are written in `lax`, which traces several 
 """
 
 import math
+import sys
 
 import numpy as np
 from jax import Array, lax
@@ -50,6 +51,11 @@ def _where(condition: Array, value: float, otherwise: Array) -> Array:
     return lax.select(condition, lax.full_like(otherwise, value), otherwise)
 
 
+def _divide(a: Array, b: Array) -> Array:
+    """Return a / b. XLA ends a loop at a quotient that has several readers, so it is given one, which compiles away."""
+    return lax.neg(lax.div(lax.neg(a), b))
+
+
 def exp(x: Array) -> Array:
     """Return exp(x)."""
     # At these limits the exponent's bits spell zero and infinity.
@@ -72,9 +78,15 @@ def log1p(x: Array) -> Array:
 
 
 def split_for_log(x: Array) -> tuple[Array, Array]:
-    """Return m between √½ and √2, and k, with log x = log m + k log 2. Where log x is not finite, k is NaN."""
-    mantissa, k = _split(x)
-    return mantissa, _where(lax.le(x, 0.0), math.nan, lax.add(k, lax.mul(x, 0.0)))
+    """Return m between √½ and √2, and the integer k, with x = m·2ᵏ. Where log x is not finite, m is NaN."""
+    mantissa, biased = _split(x)
+    is_sound = lax.bitwise_and(lax.gt(x, 0.0), is_below_infinity(x))
+    return lax.select(is_sound, mantissa, lax.full_like(x, math.nan)), lax.sub(biased, np.int64(_EXPONENT_BIAS))
+
+
+def is_below_infinity(x: Array) -> Array:
+    """Return x < inf. Written so, the compiler would merge it with other tests into slower ones on the bits."""
+    return lax.le(x, sys.float_info.max)
 
 
 def _split(x: Array) -> tuple[Array, Array]:
@@ -82,16 +94,16 @@ def _split(x: Array) -> tuple[Array, Array]:
     # The bias keeps the shifted bits positive: few processors shift signed 64-bit vectors, or convert them.
     biased = lax.shift_right_logical(lax.add(bits, (_EXPONENT_BIAS << 52) - _SQRT_HALF_BITS), _MANTISSA_BITS)
     mantissa = lax.sub(lax.add(bits, np.int64(_EXPONENT_BIAS << 52)), lax.shift_left(biased, _MANTISSA_BITS))
-    k = lax.convert_element_type(lax.sub(lax.convert_element_type(biased, np.int32), np.int32(_EXPONENT_BIAS)), float)
-    return lax.bitcast_convert_type(mantissa, np.float64), k
+    return lax.bitcast_convert_type(mantissa, np.float64), biased
 
 
 def _log(x: Array, exact_excess: Array | None) -> Array:
-    mantissa, k = _split(x)
+    mantissa, biased = _split(x)
+    k = lax.convert_element_type(lax.sub(lax.convert_element_type(biased, np.int32), np.int32(_EXPONENT_BIAS)), float)
     excess = lax.sub(mantissa, 1.0)
     if exact_excess is not None:
         excess = lax.select(lax.eq(k, 0.0), exact_excess, excess)
-    s = lax.div(excess, lax.add(excess, 2.0))
+    s = _divide(excess, lax.add(excess, 2.0))
     value = lax.add(lax.mul(s, _polynomial(lax.mul(s, s), (2.0, *_LOG_SERIES))), lax.mul(k, math.log(2)))
     value = lax.select(lax.lt(x, math.inf), value, x)
     return _where(lax.eq(x, 0.0), -math.inf, _where(lax.lt(x, 0.0), math.nan, value))

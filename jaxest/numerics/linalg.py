@@ -1,7 +1,9 @@
 """Small symmetric systems, solved for a whole block at once with the datasets on the last axis."""
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -30,7 +32,7 @@ class Inverse(NamedTuple):
     is_positive: Array
 
 
-def solve_positive(matrix: Array, vector: Array) -> Inverse:
+def solve_positive(matrix: Array, vector: Array, unroll: bool = False) -> Inverse:
     """Solve ``matrix @ x = vector`` and invert ``matrix``, by the sweep operator.
 
     A pivot that is not positive is replaced by one that is, so ``x`` always points uphill when ``vector`` is a
@@ -40,6 +42,7 @@ def solve_positive(matrix: Array, vector: Array) -> Inverse:
     positions = np.arange(size + 1)
     diagonal = jnp.abs(diagonal_of(matrix))
 
+    @jax.jit
     def sweep(k: Array | int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         table, pivots, is_positive = state
         row = lax.dynamic_index_in_dim(table, k, keepdims=False)
@@ -48,12 +51,15 @@ def solve_positive(matrix: Array, vector: Array) -> Inverse:
         stand_in = jnp.maximum(jnp.abs(raw), _STAND_IN_PIVOT * scale)
         pivot = lax.select(is_sound, raw, lax.select(stand_in > 0, stand_in, jnp.ones_like(raw)))
         is_k = (positions == k)[:, None]
-        row = jnp.where(is_k, -1.0, row)
-        table = jnp.where(is_k[:size, None] | is_k[None], 0.0, table) - (row[:size] * (1 / pivot))[:, None] * row[None]
+        row = jnp.where(is_k, -1.0, row) * lax.sqrt(1 / pivot)  # Its square neither overflows nor loses symmetry.
+        table = jnp.where(is_k[:size, None] | is_k[None], 0.0, table) - row[:size, None] * row[None]
         return table, jnp.where(is_k[:size], pivot, pivots), is_positive & is_sound
 
     state = jnp.concatenate([matrix, vector[:, None]], axis=1), diagonal, jnp.ones(vector.shape[1:], bool)
-    table, pivots, is_positive = lax.fori_loop(0, size, sweep, state) if size else state
+    if unroll or not size:
+        table, pivots, is_positive = functools.reduce(lambda state, k: sweep(k, state), range(size), state)
+    else:
+        table, pivots, is_positive = lax.fori_loop(0, size, sweep, state)
     return Inverse(table[:, size], -table[:, :size], pivots, is_positive)
 
 

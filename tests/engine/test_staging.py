@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from jax.scipy.special import gammaln, xlogy
+from jax.scipy.special import erfc, gammaln, i0e, xlogy
 from numpy.testing import assert_allclose
 from numpyro.distributions import constraints
 
@@ -40,6 +40,11 @@ REGRESSION = jx.Model(
     lambda X, beta, size: dist.NegativeBinomial2(jnp.exp(X @ beta), size),
     {"beta": jx.Param(shape=12), "size": POSITIVE},
 )
+LOGITS = located(lambda x, loc, scale: dist.Bernoulli(logits=loc + scale * x))
+OWN_LOGITS = located(lambda y, x, loc, scale: y * (loc + scale * x) - jax.nn.softplus(loc + scale * x))
+BINARY = jx.Data(COUNTS % 2, {"x": 30 * X[..., 0]})
+SPECIALS = (jnp.sin, jnp.tan, jnp.arcsin, jnp.arctan, jnp.sinh, jnp.tanh, jnp.arctanh, jnp.expm1, jnp.cbrt, erfc, i0e)
+SPECIAL = located(lambda y, loc, scale: y * scale * sum(f(jax.nn.sigmoid(loc)) for f in SPECIALS))
 
 
 def assert_agrees_with_jax(problem, theta, rtol=1e-10):
@@ -79,6 +84,10 @@ def assert_agrees_with_jax(problem, theta, rtol=1e-10):
             False,
             id="censored and truncated Weibull",
         ),
+        pytest.param(LOGITS, BINARY, False, id="logits"),
+        pytest.param(OWN_LOGITS, BINARY, False, id="own logits"),
+        pytest.param(SPECIAL, Y, True, id="own special functions"),
+        pytest.param(dist.Cauchy, np.tile(Y**9, 200), False, id="a product too long for one float"),
         pytest.param(HUBER, Y, False, id="own branches"),
         pytest.param(BUMP, Y, False, id="own mixture"),
         pytest.param(REGRESSION, jx.Data(COUNTS, {"X": X}, weights=WEIGHTS), False, id="long design"),

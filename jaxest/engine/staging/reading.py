@@ -199,8 +199,11 @@ class Reader:
         """A function with its own derivative rule: its body gives the value, and can be hoisted like any other."""
         inner = equation.params["call_jaxpr"]
         info = inner.jaxpr.debug_info
-        if info.func_name in self._named_rules and "jax/_src/scipy" in info.func_src_info.replace("\\", "/"):
-            return [arrays.each(self._named_rules[info.func_name], *inputs)]
+        name = info.func_name if "jax/_src/" in info.func_src_info.replace("\\", "/") else None
+        if name in self._named_rules:
+            return [arrays.each(self._named_rules[name], *inputs)]
+        if name == "logaddexp" and any(all(node.equals(0) for node in array.flat) for array in inputs):
+            return [arrays.each(lambda a, b: functions.softplus(self.graph, self.graph.add(a, b)), *inputs)]
         values = self.read(inner.jaxpr, inner.consts, inputs)
         flat = tuple(node for array in inputs for node in array.flat)
         if not any(node.varies & PARAMETER for node in flat):

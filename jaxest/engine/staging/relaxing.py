@@ -6,8 +6,9 @@ A wall, c(θ) >= 0, becomes the barrier ε·log c. A kink at c(θ) = 0 is rounde
 from collections.abc import Mapping
 
 from jaxest.engine.staging import functions
+from jaxest.engine.staging.arithmetic import WRAPPERS
 from jaxest.engine.staging.calculus import Calculus, differentiable_arguments, variables_of
-from jaxest.engine.staging.emission import WRAPPERS, computed_from
+from jaxest.engine.staging.emission import computed_from
 from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, Graph, Node, in_order
 from jaxest.engine.staging.splitting import Wall
 from jaxest.engine.staging.staged import Expression

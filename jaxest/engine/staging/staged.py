@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -15,13 +14,15 @@ from jaxest.engine.newton import EPSILON, Local
 from jaxest.engine.staging import functions
 from jaxest.engine.staging.calculus import Calculus, variables_of
 from jaxest.engine.staging.emission import Emitter, computed_from
+from jaxest.engine.staging.entries import Entries, positions, together
 from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node, in_order
+from jaxest.engine.staging.logarithms import with_logs_apart
 from jaxest.engine.staging.splitting import Splitter, Wall, splitter_for, sums_over_rows, without_walls
 
 # The information has the square of this many entries, and each is compiled on its own.
 _MOST_SCALARS = 16
 _TILE = 1_024
-_COSTS = {"call": 300.0, "elementwise": 5.0, "pow": 10.0, "exp": 0.8, "log": 1.0, "log1p": 1.0, "softplus": 1.5}
+_COSTS = {"call": 300, "elementwise": 5, "pow": 10, "exp": 0.8, "decay": 0.8, "log": 1, "log1p": 1, "softplus": 1.5}
 
 
 class Expression(NamedTuple):
@@ -46,7 +47,7 @@ class Staged:
 
     def __init__(self, calculus: Calculus, expression: Expression, size: int, is_rough: bool = False) -> None:
         g = calculus.graph
-        self.expression, self.size, self.counted = expression, size, g.counted
+        self.expression, self.size, self.counted, self._zero = expression, size, g.counted, g.zero
         variables = variables_of([expression.row, expression.once])
         self.scalars = {node.setting[2]: node for node in variables if node.op == "leaf"}
         self.predictors = [node for node in variables if node.op == "predictor"]
@@ -63,6 +64,7 @@ class Staged:
             }
 
         by_row, once = derivatives(expression.row), derivatives(expression.once)
+        by_row[()] = with_logs_apart(g, expression.row)
         splitter = Splitter(g, eagerly=True) if is_rough else splitter_for(g, expression.row)
         parts = sums_over_rows(splitter, list(by_row.values()))
         self.totals = {key: g.add(*own, once[key]) for key, own in zip(by_row, parts, strict=True)}
@@ -102,29 +104,30 @@ class Staged:
         return sum(_COSTS.get(node.op, 0.06) for node in in_order(self.roots(), computed_from) if node.is_mixed)
 
     def local(self, emit: Emitter, order: int, with_value: bool = True) -> Local:
-        """Return the value and the derivatives up to ``order``; the others are None."""
+        """Return the value and the derivatives up to ``order``, which may be `Entries`; the others are None."""
         emit(self.roots(order, with_value))
-        lanes, positions = emit.block.size, range(self.size)
+        lanes = emit.block.size
+        # Beside a long predictor, only the few scalars are gathered, and then put in their places.
+        own = np.array(sorted(self.scalars) if self.predictors else range(self.size), int)
 
-        def stacked(keys: Sequence[tuple[int, ...]]) -> Array:
-            entries = [emit.per_dataset([self.totals[key]])[0] if key in self.totals else None for key in keys]
-            if all(entry is None for entry in entries):
-                return lax.full((len(keys), lanes), 0.0)
-            return jnp.stack([lax.full((lanes,), 0.0) if entry is None else entry for entry in entries])
+        def of_order(order: int) -> Any:
+            shape = (len(own),) * order
+            keys = [tuple(own[list(index)]) for index in positions(shape)]
+            values = emit.per_dataset([self.totals.get(key, self._zero) for key in keys])
+            return Entries(values, shape) if values else lax.full((*shape, lanes), 0.0)
 
-        score = information = None
-        # Beside a long predictor, only the few scalars are stacked, and then put in their places.
-        own = np.array(sorted(self.scalars) if self.predictors else positions, int)
+        score: Any = None
+        information: Any = None
         if order > 0:
-            score = stacked([(i,) for i in own])
+            score = of_order(1)
             if self.predictors:
-                score = jnp.zeros((self.size, lanes)).at[own].set(score)
+                score = jnp.zeros((self.size, lanes)).at[own].set(together(score))
             for eta, slope in self.slopes.items():
                 score = score.at[np.array(eta.setting)].add(_project(emit, eta, slope, self.counted))
         if order > 1:
-            information = stacked([(max(i, j), min(i, j)) for i in own for j in own]).reshape(len(own), len(own), lanes)
+            information = of_order(2)
             if self.predictors:
-                information = jnp.zeros((self.size, self.size, lanes)).at[np.ix_(own, own)].set(information)
+                information = jnp.zeros((self.size, self.size, lanes)).at[np.ix_(own, own)].set(together(information))
             for (eta, other), curvature in self.curvatures.items():
                 if not curvature.equals(0):
                     is_scalar = other.op == "leaf"
