@@ -1,7 +1,6 @@
 """A user's statistic, written with JAX or with NumPy, as a function that returns one flat vector."""
 
 import contextlib
-import functools
 import inspect
 import itertools
 import math
@@ -24,6 +23,7 @@ UNNAMED = "statistic"
 
 Shapes = tuple[tuple[int, ...], ...]
 _WHOLE_TYPES = {"i": int, "u": int, "b": bool}
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class Statistic:
@@ -133,26 +133,26 @@ class Statistic:
             try:
                 if traced and self._recall(self._uses_jax, shapes, copies()):
                     return None
-                self._learn_of_axis(shapes, copies())
+                with contextlib.suppress(Exception):  # Called on each dataset, it shows its own errors.
+                    self._takes_axis = self._recall(self._agrees_along_rows, shapes, columns)
                 if self._takes_axis and not traced:
                     self.traceable = False
                     return None
                 direct = self._flat(np, copies())
+                self.traceable = traced is not None and self._trace_agrees(traced, columns, direct)
             except Exception as error:
                 error.add_note(
                     f"The statistic was given one dataset, with shapes {list(shapes)}. "
                     "Leading axes of the data are datasets; to resample the rows of a matrix, pass event_ndim=1."
                 )
                 return None if traced else error
-            # NumPy code can trace yet mean something else: y.sort() copies.
-            self.traceable = traced is not None and _agree(traced[0].run(traced[1], *copies())[0], direct)
         return None
 
-    def _learn_of_axis(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> None:
-        is_varied = any((column != column[:1]).any() for column in columns)  # Or any function would agree.
-        ask = functools.partial(self._recall, self._agrees_along_rows) if is_varied else self._agrees_along_rows
-        with contextlib.suppress(Exception):  # Called on each dataset, it shows its own errors.
-            self._takes_axis = ask(shapes, columns)
+    def _trace_agrees(self, traced: tuple[Traced, list[Any]], columns: Sequence[np.ndarray], direct: Any) -> bool:
+        """NumPy code can trace yet mean something else: y.sort() copies, which sorted data would not show."""
+        run = lambda columns: traced[0].run(traced[1], *(np.asarray(column, float) for column in columns))[0]
+        others = [_made_up(column.shape, k) for k, column in enumerate(columns)]
+        return _agree(run(columns), direct) and _agree(run(others), self._flat(np, others))
 
     def _uses_jax(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> bool:
         """Return whether NumPy alone does not compute it; under a trace, JAX code neither runs nor compiles."""
@@ -161,10 +161,10 @@ class Statistic:
         return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(outputs))
 
     def _agrees_along_rows(self, shapes: Shapes, columns: Sequence[np.ndarray]) -> bool:
-        """Try ``axis`` on resamples that differ, as a function may pass it to some of its steps only."""
+        """Try ``axis`` on rows that differ widely, as a function may pass it to some of its steps only."""
         if any(len(shape) != 1 for shape in shapes) or "axis" not in arguments_of(self._function).names:
             return False
-        blocks = [column[_trial_rows(len(column))] for column in columns]
+        blocks = [_trial_block(column, k) for k, column in enumerate(columns)]
         together = self._along_rows([block.copy() for block in blocks])
         singly = np.concatenate([self._flat(np, rows) for rows in zip(*blocks, strict=True)])
         return self.shapes == {UNNAMED: ()} and _agree(together, singly)
@@ -195,10 +195,16 @@ class Statistic:
         return xp.concatenate([arrays[name].ravel() for name in self.shapes])
 
 
-def _trial_rows(n: int) -> np.ndarray:
-    """The rows of the data and of two resamples, one from each half. Twice where n is 3, to tell the axes apart."""
-    rows = np.arange(n)
-    return np.stack([rows, *(rows // 2, n - 1 - rows // 2) * (1 + (n == 3))])
+def _made_up(shape: tuple[int, ...], position: int) -> np.ndarray:
+    """Distinct numbers between 0 and 1, not sorted, and different for each argument's ``position``."""
+    return (np.arange(1, math.prod(shape) + 1) * (position + 1) * _GOLDEN_RATIO % 1).reshape(shape)
+
+
+def _trial_block(column: np.ndarray, position: int) -> np.ndarray:
+    """The data, a resample from each half, and made-up rows: on constant data alone, any function would agree."""
+    halves, other = np.arange(len(column)) // 2, _made_up(column.shape, position)
+    rows = [column, column[halves], column[::-1][halves], other, 1e3 * other]
+    return np.array(rows + rows[:1] * (len(column) == len(rows)), float)  # Never square, to tell the axes apart.
 
 
 def _random_state(function: Callable[..., Any]) -> bytes:

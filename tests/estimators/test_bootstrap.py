@@ -93,6 +93,11 @@ def test_jax_and_numpy_statistics_see_the_same_resamples(median):
     np.testing.assert_allclose(replicates(median), np.median(replicates(lambda y: y), axis=1))
 
 
+def test_sorted_data_do_not_hide_a_sort_in_place():
+    ordered = np.sort(SKEWED)
+    np.testing.assert_allclose(replicates(sort_in_place, ordered), np.median(replicates(lambda y: y, ordered), axis=1))
+
+
 def test_the_answer_depends_on_neither_cores_nor_neighbours(monkeypatch):
     batch = np.stack([SKEWED, SKEWED, Y])
     expected = replicates(jnp.mean, batch, 30_000)
@@ -137,8 +142,9 @@ def test_a_known_statistic_is_not_traced_again_and_keeps_no_link_to_its_closure(
 
 def test_a_statistic_that_passes_axis_to_some_steps_only_is_called_on_each_resample():
     spread = lambda y, axis=None: np.mean((np.asarray(y) - np.mean(y)) ** 2, axis=axis)
+    batch = np.stack([np.ones_like(SKEWED), SKEWED])
     with pytest.warns(EstimationWarning, match="NOT_IDENTIFIED"):
-        replicates(spread, np.ones_like(SKEWED))
+        np.testing.assert_allclose(replicates(spread, batch), replicates(lambda y: np.asarray(y), batch).var(axis=-1))
     np.testing.assert_allclose(replicates(spread), replicates(lambda y: y).var(axis=1))
 
 
