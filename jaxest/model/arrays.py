@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxest.model.devices import library_of
 from jaxest.model.origin import show, subscript, table_cell
 
 Locate = Callable[[tuple[int, ...]], str]
@@ -37,9 +38,9 @@ def first_true(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), np.shape(mask)))
 
 
-def any_in_row(mask: np.ndarray, leading_ndim: int) -> np.ndarray:
+def any_in_row(mask: np.ndarray, leading_ndim: int) -> Any:
     """Reduce a mask over the axes that belong to one observation."""
-    return mask if mask.ndim == leading_ndim else np.asarray(mask.any(axis=tuple(range(leading_ndim, mask.ndim))))
+    return mask if mask.ndim == leading_ndim else mask.any(axis=tuple(range(leading_ndim, mask.ndim)))
 
 
 def is_table(value: Any) -> bool:
@@ -196,10 +197,11 @@ def _text_remedy(text: str) -> str:
 def check_flags(flags: np.ndarray, locate: Locate) -> None:
     """Refuse flags other than 0, 1 and NaN."""
     if flags.dtype != bool:
-        is_other = np.ma.filled((flags != 0) & (flags != 1) & ~np.isnan(flags), False)
+        is_other = (flags != 0) & (flags != 1) & ~library_of(flags).isnan(flags)
         if is_other.any():
             position = first_true(is_other)
+            value = flags.dtype.type(flags[position])
             raise ValueError(
-                f"{locate(position)} = {show(flags[position])} is not a flag. Pass True and False, or 1 and 0, "
+                f"{locate(position)} = {show(value)} is not a flag. Pass True and False, or 1 and 0, "
                 "for each observation: a comparison such as status == 2 makes them from other codes."
             )

@@ -4,10 +4,9 @@ from collections.abc import Hashable
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from jaxest.distributions import catalogue
 from jaxest.model.datasets import WEIGHTS, Datasets, Y, as_datasets
+from jaxest.model.devices import as_stored, library_of
 from jaxest.model.model import Model
 from jaxest.model.param import Param
 
@@ -101,8 +100,8 @@ def _check_covariates(model: Model, datasets: Datasets) -> None:
 
 
 def _count_categories(datasets: Datasets) -> int:
-    y = datasets.columns[Y]
-    largest = np.max(y, initial=1, where=np.isfinite(y))
+    y = as_stored(datasets.columns[Y])
+    largest = float(y.max(initial=1, where=library_of(y).isfinite(y)))
     if largest >= MAX_CATEGORIES:
         raise ValueError(f"y holds the category {largest:g}; number the categories from 0, and below {MAX_CATEGORIES}.")
     return int(largest) + 1

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxest.model.arrays import Ragged, as_array, as_numbers, is_pandas, is_table
+from jaxest.model.devices import is_resident
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import ARGUMENTS, HIGH, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Y
 
@@ -17,7 +18,7 @@ Missing = Literal["raise", "drop"]
 class Data:
     """One dataset or a batch of them, with all that is known about each observation.
 
-    Arrays are neither copied nor scanned here, so they may be memory maps.
+    Arrays are neither copied nor scanned here, so they may be memory maps, or JAX arrays on an accelerator.
 
     Parameters
     ----------
@@ -180,7 +181,7 @@ class Data:
         A censored observation has the value at which it was censored, and an interval has its lower end.
         """
         y = self.inputs.roles[Y]
-        values = (y.values if isinstance(y, Ragged) else y).view()
+        values = np.asanyarray(y.values if isinstance(y, Ragged) else y).view()
         values.flags.writeable = False
         return np.split(values, np.cumsum(y.lengths)[:-1]) if isinstance(y, Ragged) else values
 
@@ -263,9 +264,10 @@ def _read(roles: dict[str, Any], covariates: Any, shared: Any, missing: str) -> 
     _refuse_ambiguous(roles[Y])
     covariates, shared = _named(covariates, "covariates"), _named(shared, "shared")
     names = ARGUMENTS | {Y: "lower" if UPPER in roles else "y"}
+    numbers = lambda value, name: value if is_resident(value) else as_numbers(value, name)
     inputs = Inputs(
-        roles={key: as_numbers(value, names[key]) for key, value in roles.items()},
-        covariates={name: as_numbers(value, name) for name, value in covariates.items()},
+        roles={key: numbers(value, names[key]) for key, value in roles.items()},
+        covariates={name: numbers(value, name) for name, value in covariates.items()},
         shared={name: as_array(value, name) for name, value in shared.items()},
         missing=missing,
     )

@@ -12,6 +12,7 @@ import numpy as np
 from jaxest.model import faults
 from jaxest.model.arrays import first_rows
 from jaxest.model.data import Data
+from jaxest.model.devices import DeviceColumn, as_column, as_stored
 from jaxest.model.layout import Layout, build_columns, constant, origin_of, sum_by_dataset
 from jaxest.model.origin import HIGH, INTERVAL, LEFT, LOW, MASKS, RIGHT, UPPER, WEIGHTS, Origin, Y, show
 
@@ -37,7 +38,7 @@ class Datasets:
         Arrays of shape ``(count, n, ...)``, or ``(total_rows, ...)`` in a ragged batch: the covariates, `Y`, and
         where needed `WEIGHTS`, the masks `RIGHT`, `LEFT` and `INTERVAL`, `UPPER`, and the truncation ends `LOW` and
         `HIGH`. `Y` is a censored row's finite end, or an interval's lower one; `UPPER` equals `Y` outside intervals.
-        Rows of weight 0 may hold anything.
+        Rows of weight 0 may hold anything. A column on an accelerator is a `DeviceColumn`.
     shared
         Covariates of shape ``(n, ...)`` that all datasets use.
     dropped
@@ -68,7 +69,7 @@ class Datasets:
     def n_obs(self) -> np.ndarray:
         """The sum of each dataset's weights."""
         if WEIGHTS in self.columns:
-            return sum_by_dataset(self.columns[WEIGHTS], self.lengths)
+            return sum_by_dataset(as_stored(self.columns[WEIGHTS]), self.lengths)
         return self.lengths.astype(float)
 
     def rows(self, index: int) -> dict[str, np.ndarray]:
@@ -107,7 +108,30 @@ class Datasets:
 
     def with_columns(self, columns: Mapping[str, np.ndarray]) -> Datasets:
         """Return the same datasets with columns added or replaced; they must be laid out as `columns` are."""
-        return replace(self, columns={**self.columns, **columns})
+        return replace(self, columns=self.columns | {key: as_column(column) for key, column in columns.items()})
+
+    def excerpt(self, index: int, rows: np.ndarray) -> Datasets:
+        """Return some rows of one dataset of a rectangular batch, as a batch of one."""
+        return replace(
+            self,
+            batch_shape=(1,),
+            count=1,
+            lengths=np.array([len(rows)]),
+            columns={key: as_column(_one(column, index)[:, rows]) for key, column in self.columns.items()},
+            shared={name: array[rows] for name, array in self.shared.items()},
+        )
+
+    def on_host(self) -> Datasets:
+        """Return the datasets with NumPy columns, for work that would otherwise fetch them again and again."""
+        fetched = {key: np.asarray(column) for key, column in self.columns.items() if isinstance(column, DeviceColumn)}
+        return self.with_columns(fetched) if fetched else self
+
+    def filled(self, name: str, indices: slice | np.ndarray, out: np.ndarray) -> Any:
+        """Return ``out`` after `fill` or, for a column on an accelerator, an array like it that is made there."""
+        if isinstance(column := self.columns[name], DeviceColumn):
+            return column.select(indices).padded(len(out), out.shape[1], out.dtype)
+        self.fill(name, indices, out)
+        return out
 
     def fill(self, name: str, indices: slice | np.ndarray, out: np.ndarray) -> None:
         """Copy a column of k datasets into ``out[:k]``, of shape ``(k, padded_length, ...)``, converting its dtype.
@@ -176,7 +200,13 @@ class Datasets:
         return (self.origin or Origin(self.batch_shape)).cell(key, None if key in self.shared else dataset, row, entry)
 
 
-def _take_rectangular(column: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def _one(column: np.ndarray, index: int) -> Any:
+    return column.select(index).gathered() if isinstance(column, DeviceColumn) else column[index, None]
+
+
+def _take_rectangular(column: np.ndarray, indices: np.ndarray) -> Any:
+    if isinstance(column, DeviceColumn):
+        return column.select(indices)
     if len(column) == 1 or (len(column) and column.strides[0] == 0):  # All datasets are alike: nothing to copy.
         return np.broadcast_to(column[0], (len(indices), *column.shape[1:]))
     return column[indices]

@@ -27,7 +27,7 @@ class Inputs:
 
     `roles` holds the response under `Y` (with `UPPER`, the two ends of intervals), weights, flags and truncation.
     `batch_shape` is None where it depends on the model's event axes. `table_columns` gives the columns of the
-    table that each role or covariate came from.
+    table that each role or covariate came from. A role or covariate that is on an accelerator is still a JAX array.
     """
 
     roles: dict[str, np.ndarray | Ragged]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from jaxest.model.arrays import Ragged, any_in_row, check_flags, first_rows, first_true
+from jaxest.model.devices import as_column, library_of, on_one_device
 from jaxest.model.inputs import Inputs
 from jaxest.model.origin import HIGH, INTERVAL, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Origin, Y
 
@@ -23,7 +26,7 @@ def constant(value: int, count: int) -> np.ndarray:
 def sum_by_dataset(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Add up one value per row within each dataset, whether they are rectangular or stored end to end."""
     if values.ndim == 2:
-        return values.sum(axis=1, dtype=float)
+        return np.asarray(values.sum(axis=1, dtype=float))
     return np.bincount(np.repeat(np.arange(len(lengths)), lengths), values, minlength=len(lengths)).astype(float)
 
 
@@ -101,7 +104,7 @@ class Layout:
             if array.ndim and not stretches:
                 raise ValueError(f"{name} has shape {array.shape}, but {self._expected()}. {self._remedy(array, name)}")
             array = np.broadcast_to(array, leading + trailing)
-        return np.repeat(array[:, 0], self.lengths, axis=0) if is_ragged else array
+        return np.repeat(np.asarray(array)[:, 0], self.lengths, axis=0) if is_ragged else array
 
     def _expected(self) -> str:
         if len(self.rows_shape) == 1:
@@ -158,28 +161,31 @@ def build_columns(inputs: Inputs, layout: Layout, origin: Origin) -> tuple[Colum
             "Write them into the log-density instead."
         )
     columns, shared, gaps = _align_all(inputs, layout, origin)
-    is_dropped = np.broadcast_to(reduce(np.logical_or, gaps), layout.rows_shape) if gaps else np.False_
+    is_dropped: Any = np.False_
+    if gaps:
+        is_dropped = library_of(*gaps).broadcast_to(reduce(operator.or_, gaps), layout.rows_shape)
     _read_flags(columns, is_dropped, layout, origin)
     is_ignored = _split_intervals(columns, is_dropped) if UPPER in columns else is_dropped
     if is_ignored.any():
         # Booleans serve as weights of 0 and 1, in an eighth of the memory.
-        columns[WEIGHTS] = np.where(is_ignored, 0, columns[WEIGHTS]) if WEIGHTS in columns else np.asarray(~is_ignored)
+        columns[WEIGHTS] = _where(is_ignored, 0, columns[WEIGHTS]) if WEIGHTS in columns else ~is_ignored
+    columns = {key: as_column(column) for key, column in columns.items()}
     if gaps:
-        return columns, shared, sum_by_dataset(np.asarray(is_dropped), layout.lengths).astype(np.int64)
+        return columns, shared, sum_by_dataset(is_dropped, layout.lengths).astype(np.int64)
     return columns, shared, constant(0, len(layout.lengths))
 
 
 def _align_all(inputs: Inputs, layout: Layout, origin: Origin) -> tuple[Columns, Columns, list[np.ndarray]]:
     """Return the aligned columns and shared covariates, and the masks of the rows to drop."""
     columns, shared, gaps = {}, {}, []
-    for key, value in (inputs.roles | inputs.covariates).items():
+    for key, value in on_one_device(inputs.roles | inputs.covariates).items():
         align = partial(layout.align, name=origin.argument(key), has_own_axes=key == Y or key in inputs.covariates)
         values = value.values if isinstance(value, Ragged) else value
-        parts = [np.ma.getdata(values), *_gaps(values, inputs.missing)]
+        parts = [_unmasked(values), *_gaps(values, inputs.missing)]
         columns[key], *masks = (align(Ragged(p, value.lengths) if isinstance(value, Ragged) else p) for p in parts)
         gaps += [any_in_row(mask, len(layout.rows_shape)) for mask in masks]
     for name, array in inputs.shared.items():
-        shared[name] = layout.align_shared(np.ma.getdata(array), name)
+        shared[name] = layout.align_shared(_unmasked(array), name)
         gaps += [any_in_row(layout.align_shared(mask, name), 1) for mask in _gaps(array, inputs.missing)]
     # An end that is open in every row would only make the model evaluate tails for nothing.
     for key, open_end in ((LOW, -np.inf), (HIGH, np.inf)):
@@ -189,14 +195,26 @@ def _align_all(inputs: Inputs, layout: Layout, origin: Origin) -> tuple[Columns,
     return columns, shared, gaps
 
 
+def _unmasked(array: np.ndarray) -> np.ndarray:
+    return array.data if isinstance(array, np.ma.MaskedArray) else array
+
+
+def _is_nan(array: np.ndarray) -> np.ndarray:
+    return library_of(array).isnan(array)
+
+
+def _where(*arrays: Any) -> np.ndarray:
+    return library_of(*arrays).where(*arrays)
+
+
 def _gaps(array: np.ndarray, missing: str) -> list[np.ndarray]:
     masks = [np.ma.getmaskarray(array)] if isinstance(array, np.ma.MaskedArray) else []
     if missing == "drop" and array.dtype.kind == "f":
-        masks.append(np.asarray(np.isnan(np.ma.getdata(array))))
+        masks.append(_is_nan(_unmasked(array)))
     return [mask for mask in masks if mask.any()]
 
 
-def _read_flags(columns: Columns, is_dropped: np.ndarray | np.bool_, layout: Layout, origin: Origin) -> None:
+def _read_flags(columns: Columns, is_dropped: Any, layout: Layout, origin: Origin) -> None:
     """Replace the censoring flags by boolean masks."""
 
     def locate(key: str, position: tuple[int, ...]) -> str:
@@ -205,10 +223,10 @@ def _read_flags(columns: Columns, is_dropped: np.ndarray | np.bool_, layout: Lay
     for key in (RIGHT, LEFT):
         if key not in columns or columns[key].dtype == bool:
             continue
-        flags = np.where(is_dropped, 0, columns[key])
+        flags = _where(is_dropped, 0, columns[key])
         check_flags(flags, partial(locate, key))
         # Where the response is missing too, that is the fault, and it is one dataset's alone.
-        if (is_missing := np.isnan(flags)).any() and (is_missing := is_missing & ~np.isnan(columns[Y])).any():
+        if (is_missing := _is_nan(flags)).any() and (is_missing := is_missing & ~_is_nan(columns[Y])).any():
             raise ValueError(
                 f"{locate(key, first_true(is_missing))} is missing, so it is not known whether that observation is "
                 "censored. Fill it in, or pass missing='drop' to leave such rows out."
@@ -222,7 +240,7 @@ def _read_flags(columns: Columns, is_dropped: np.ndarray | np.bool_, layout: Lay
         )
 
 
-def _split_intervals(columns: Columns, is_dropped: np.ndarray | np.bool_) -> np.ndarray:
+def _split_intervals(columns: Columns, is_dropped: Any) -> np.ndarray:
     """Replace interval ends by the kinds of censoring that occur, and return the rows that say nothing."""
     lower, upper = columns[Y], columns.pop(UPPER)
     open_below, open_above = lower == -np.inf, upper == np.inf
@@ -230,11 +248,11 @@ def _split_intervals(columns: Columns, is_dropped: np.ndarray | np.bool_) -> np.
     kinds = {
         RIGHT: open_above & ~is_ignored,
         LEFT: open_below & ~is_ignored,
-        INTERVAL: (lower != upper) & ~(open_below | open_above | is_ignored | np.isnan(lower)),
+        INTERVAL: (lower != upper) & ~(open_below | open_above | is_ignored | _is_nan(lower)),
     }
     columns.update({key: mask for key, mask in kinds.items() if mask.any()})
     if open_below.any():
-        columns[Y] = np.where(open_below, upper, lower)
+        columns[Y] = _where(open_below, upper, lower)
     if INTERVAL in columns:
-        columns[UPPER] = np.where(columns[INTERVAL], upper, columns[Y])
+        columns[UPPER] = _where(columns[INTERVAL], upper, columns[Y])
     return is_ignored

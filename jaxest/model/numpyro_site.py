@@ -72,7 +72,8 @@ def observe(model: Model, name: str, data: Any, values: Mapping[str, Any]) -> Ar
     elif isinstance(data, int):
         rows = {}
     else:
-        datasets = bind(model, data if isinstance(data, Data) else Data(data))[1]
+        with jax.core.eval_context():  # Data on an accelerator are laid out by JAX, which must not trace that.
+            datasets = bind(model, data if isinstance(data, Data) else Data(data))[1].on_host()
         if datasets.batch_shape:
             raise ValueError(f"data holds a batch of shape {datasets.batch_shape}; observe takes one dataset.")
         if fault := datasets.fault(0):

@@ -15,7 +15,7 @@ def read_sample(data: Any, event_ndim: int = 0) -> Datasets:
     datasets = as_datasets(data, event_ndim)
     if any(key in datasets.columns for key in (*MASKS, LOW, HIGH)):
         raise ValueError("Censored or truncated data need a model: use jx.fit, and the intervals of that fit.")
-    return datasets
+    return datasets.on_host()
 
 
 def check_same_batch(samples: Sequence[Datasets]) -> None:
