@@ -156,13 +156,14 @@ class Compiled:
         count = len(per_dataset[0])
         blocks = -(-count // self.lanes)
         with _aligned_arrays(self.capacity, self._specs) as arrays:
-            for name, array in zip(self._names, arrays, strict=False):
-                datasets.fill(name, index, array)
+            for k, name in enumerate(self._names):
+                arrays[k] = datasets.filled(name, index, arrays[k])
             for source, array in zip(per_dataset, arrays[len(self._names) :], strict=True):
                 array[:count] = source
             if count % self.lanes:  # Spare lanes repeat the last dataset, and so finish with it.
                 for array in arrays:
-                    array[count : blocks * self.lanes] = array[count - 1]
+                    if isinstance(array, np.ndarray):  # One made on an accelerator is full already.
+                        array[count : blocks * self.lanes] = array[count - 1]
             if not self._is_warm:
                 with self._first_call:  # Other threads wait for this compilation rather than repeat it.
                     outputs, self._is_warm = self._function(np.int64(blocks), arrays, shared), True
