@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -108,9 +107,7 @@ def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:
     rows = np.linspace(0, datasets.lengths[0] - 1, _SAMPLED).astype(int)
     found = np.empty(start.shape)
     for k in range(datasets.count):
-        columns = {name: x[k : k + 1, rows] for name, x in datasets.columns.items()}
-        shared = {name: x[rows] for name, x in datasets.shared.items()}
-        sample = dataclasses.replace(datasets, count=1, lengths=np.array([_SAMPLED]), columns=columns, shared=shared)
+        sample = datasets.excerpt(k, rows)
         end = problem.on(sample, {name: x[k : k + 1] for name, x in problem.given.items()}).solve(
             start[:1], steps=_FAST_STEPS
         )

@@ -11,6 +11,7 @@ from jaxest.engine.candidates import CHOICES, LEVELS, RATES, SCALES, Candidates
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
 from jaxest.model.datasets import WEIGHTS, Y
+from jaxest.model.devices import DeviceColumn, library_of, to_few_sizes
 
 SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 _LONGEST_SWEPT_VECTOR = 12
@@ -28,25 +29,27 @@ def response_quantiles(problem: Problem, index: np.ndarray, levels: np.ndarray) 
     """Return order statistics of each dataset's response, (m, levels), without regard to the size of weights."""
     found = np.zeros((len(index), len(levels)))
     for positions, y in responses(problem, index):
-        y.sort(axis=1)
-        last = np.maximum(np.count_nonzero(~np.isnan(y), axis=1) - 1, 0)
-        found[positions] = np.take_along_axis(y, np.rint(last[:, None] * levels).astype(int), axis=1)
+        xp = library_of(y)
+        last = np.maximum(xp.count_nonzero(~xp.isnan(y), axis=1) - 1, 0)
+        found[positions] = xp.take_along_axis(xp.sort(y, axis=1), np.rint(last[:, None] * levels).astype(int), axis=1)
     return np.nan_to_num(found)
 
 
 def responses(problem: Problem, index: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield positions in ``index`` with a copy of those datasets' responses, flattened and with NaN for no value."""
+    """Yield positions in ``index`` with a copy of those datasets' responses, flattened and with NaN for no value.
+
+    Responses on an accelerator stay there, and their positions may repeat.
+    """
     datasets = problem.datasets
     for length, positions in buckets(datasets, index, is_padded=datasets.offsets is not None):
         positions = np.arange(len(index)) if positions is None else positions
         step = max(1, _VALUES_AT_ONCE // length)
         for part in (positions[first : first + step] for first in range(0, len(positions), step)):
-            y = np.empty((len(part), length, *datasets.event_shape))
-            datasets.fill(Y, index[part], y)
+            part = to_few_sizes(part) if isinstance(datasets.columns[Y], DeviceColumn) else part
+            y = datasets.filled(Y, index[part], np.empty((len(part), length, *datasets.event_shape)))
             if WEIGHTS in datasets.columns:
-                weights = np.empty((len(part), length))
-                datasets.fill(WEIGHTS, index[part], weights)
-                y[weights == 0] = np.nan
+                weights = datasets.filled(WEIGHTS, index[part], np.empty((len(part), length)))
+                y = library_of(y).where(weights.reshape(weights.shape + (1,) * (y.ndim - 2)) == 0, np.nan, y)
             if (lengths := datasets.lengths[index[part], None]).min() < length:
                 y[np.arange(length) >= lengths] = np.nan
             yield part, y.reshape(len(part), length * math.prod(datasets.event_shape))

@@ -41,11 +41,9 @@ def _from_function(problem: Problem, function: ByName) -> dict[str, np.ndarray]:
         index = np.arange(datasets.count) if index is None else index
         rows = 1 + (datasets.offsets is None)
         columns = {
-            name: np.empty((len(index), length, *x.shape[rows:]))
+            name: datasets.filled(name, index, np.empty((len(index), length, *x.shape[rows:])))
             for name, x in {Y: datasets.columns[Y], **covariates_of(datasets.columns)}.items()
         }
-        for name, array in columns.items():
-            datasets.fill(name, index, array)
         values = jax.vmap(lambda own: function(own | datasets.shared))(columns)
         if not isinstance(values, Mapping) or not values.keys() <= params.keys():
             raise ValueError(f"The model's start must return a dict of values for some of {list(params)}.")

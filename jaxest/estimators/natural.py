@@ -6,6 +6,7 @@ from jaxest.engine.problem import Problem
 from jaxest.engine.search import responses
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
+from jaxest.model.devices import library_of
 from jaxest.model.space import Space
 
 _SNAP = 1e-7  # As a share of the range of the data.
@@ -53,15 +54,16 @@ def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) 
         return
     for positions, y in responses(problem, index):
         where = index[positions], entries[positions]
-        gaps = np.fmin(np.abs(y - values[where][:, None]), np.inf)
-        nearest = y[np.arange(len(y)), gaps.argmin(axis=1)]
+        xp = library_of(y)
+        gaps = xp.fmin(abs(y - values[where][:, None]), np.inf)
+        nearest = np.asarray(y[np.arange(len(y)), gaps.argmin(axis=1)])
         gap, size = np.abs(nearest - values[where]), np.abs(nearest)
         is_there = gap <= 1e-14 * size
         if not is_there.all():
-            spread = np.fmax.reduce(y, axis=1) - np.fmin.reduce(y, axis=1)
+            spread = np.asarray(xp.nanmax(y, axis=1) - xp.nanmin(y, axis=1))
             is_close = gap <= _SNAP * np.where(spread > 0, spread, size) + 1e-12 * size
             # Beside a wild outlier, the middle of a flat top is close to both of its ends.
-            is_there |= is_close & (gap < 0.1 * np.where(y == nearest[:, None], np.inf, gaps).min(axis=1))
+            is_there |= is_close & (gap < 0.1 * np.asarray(xp.where(y == nearest[:, None], np.inf, gaps).min(axis=1)))
         values[where] = np.where(is_there, nearest, values[where])
 
 
