@@ -1,6 +1,7 @@
 """Censoring schemes: what is recorded of simulated values. Public as ``jx.censoring``."""
 
 import abc
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpyro.distributions import Distribution
 
 from jaxest.distributions import catalogue
 from jaxest.model.arguments import check_count
+from jaxest.model.devices import library_of
 from jaxest.model.origin import INTERVAL, LEFT, RIGHT, UPPER, Y
 
 __all__ = ["Fixed", "Inspections", "Random", "Scheme", "TypeII"]
@@ -21,7 +23,7 @@ class Scheme(abc.ABC):
 
     @abc.abstractmethod
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
-        """Return the response and censoring columns for complete values of shape ``(datasets, n)``."""
+        """Return the response and censoring columns for a NumPy or JAX array of shape ``(datasets, n)``."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Fixed(Scheme):
 
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
         columns = {Y: y}
-        for key, limit, is_beyond in ((RIGHT, self.right, np.greater), (LEFT, self.left, np.less_equal)):
+        for key, limit, is_beyond in ((RIGHT, self.right, operator.gt), (LEFT, self.left, operator.le)):
             if limit is None:
                 continue
             if np.shape(limit) not in ((), y.shape[1:]):
@@ -55,7 +57,7 @@ class Fixed(Scheme):
                     "Give one number, or one per observation."
                 )
             columns[key] = is_beyond(y, np.asarray(limit))
-            columns[Y] = np.where(columns[key], limit, columns[Y])
+            columns[Y] = library_of(y).where(columns[key], np.asarray(limit), columns[Y])
         return columns
 
 
@@ -77,8 +79,7 @@ class TypeII(Scheme):
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
         if self.failures > y.shape[1]:
             raise ValueError(f"failures={self.failures} exceeds the {y.shape[1]} units on test. Wait for fewer.")
-        end = np.partition(y, self.failures - 1, axis=1)[:, self.failures - 1, None]
-        return {Y: np.minimum(y, end), RIGHT: y > end}
+        return _ended(y, library_of(y).partition(y, self.failures - 1, axis=1)[:, self.failures - 1, None])
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,7 @@ class Random(Scheme):
             )
 
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
-        end = catalogue.draw(self.times, rng, y.shape)
-        return {Y: np.minimum(y, end), RIGHT: y > end}
+        return _ended(y, catalogue.draw(self.times, rng, y.shape))
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,13 @@ class Inspections(Scheme):
             raise ValueError(f"times={self.times!r} must be a list of finite, increasing inspection times.")
 
     def record(self, y: np.ndarray, rng: np.random.Generator) -> Columns:
-        times = np.asarray(self.times, float)
-        following = np.searchsorted(times, y)
+        xp = library_of(y)
+        times = xp.asarray(np.asarray(self.times, float))
+        following = xp.searchsorted(times, y)
         is_left, is_right = following == 0, following == len(times)
-        lower, upper = times[np.maximum(following - 1, 0)], times.take(following, mode="clip")
+        lower, upper = times[xp.maximum(following - 1, 0)], times.take(following, mode="clip")
         return {Y: lower, UPPER: upper, LEFT: is_left, RIGHT: is_right, INTERVAL: ~(is_left | is_right)}
+
+
+def _ended(y: np.ndarray, end: np.ndarray) -> Columns:
+    return {Y: library_of(y).minimum(y, end), RIGHT: y > end}

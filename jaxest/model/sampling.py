@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 from numpyro.distributions import Distribution, ExpandedDistribution
 
-from jaxest.distributions import catalogue
+from jaxest.distributions import additions, catalogue
 from jaxest.model import inversion
+from jaxest.model.devices import library_of, to_few_sizes
 from jaxest.model.fingerprint import remembered
 from jaxest.model.likelihood import provided
 from jaxest.model.model import Model
@@ -23,14 +25,24 @@ Shape = tuple[int, int]
 Ends = tuple[np.ndarray, np.ndarray]
 
 _REJECTION_ROUNDS = 20
+# JAX's Poisson sampler works in float32 and its binomial is biased, which rules out all that is built on them.
+SOUND_IN_JAX = frozenset(
+    {dist.Cauchy, dist.Gumbel, dist.Laplace, dist.Logistic, dist.Normal, dist.StudentT}
+    | {dist.Chi2, dist.Exponential, dist.Gamma, dist.HalfCauchy, dist.HalfNormal, dist.InverseGamma, dist.LogNormal}
+    | {dist.Beta, dist.Pareto, dist.Uniform, dist.Weibull}
+    | {additions.GeneralizedExtremeValue, additions.GeneralizedPareto, additions.LogLogistic}
+    | {dist.BernoulliLogits, dist.BernoulliProbs, dist.CategoricalLogits, dist.CategoricalProbs}
+    | {dist.Dirichlet, dist.MultivariateNormal}
+)
 
 
 def draw(
-    model: Model, values: Grid, shape: Shape, rng: np.random.Generator, low: Any = None, high: Any = None
+    model: Model, values: Grid, shape: Shape, rng: np.random.Generator, low: Any, high: Any, on_device: bool
 ) -> np.ndarray:
     """Return observations of shape ``(datasets, rows, *event_shape)``, given that low < Y <= high.
 
-    The truncation ends are None, or arrays with two axes that broadcast to ``shape``.
+    The truncation ends are None, or arrays with two axes that broadcast to ``shape``. With ``on_device``, the
+    result is a JAX array on the default device if JAX has a sound sampler for the model.
     """
     if model.is_joint:
         raise ValueError(
@@ -42,7 +54,9 @@ def draw(
     ends = _end(low, -np.inf), _end(high, np.inf)
     if model.is_bare and model.sample is None:
         return _by_inversion(model, values, shape, rng, ends if is_cut else None)
-    return _truncated(model, values, shape, rng, ends) if is_cut else _sampler(model, values, rng)(shape)
+    sample = _sampler(model, values, rng, on_device)
+    propose = lambda: sample(shape) if on_device else np.asarray(sample(shape))
+    return _truncated(model, values, shape, rng, ends, propose) if is_cut else propose()
 
 
 def over_grid(function: Callable[[Any], Any], values: Any) -> Any:
@@ -69,7 +83,7 @@ def _first(values: Grid) -> dict[str, Any]:
     return {name: value[0, 0] for name, value in values.items()}
 
 
-def _sampler(model: Model, values: Grid, rng: np.random.Generator) -> Callable[[Shape], np.ndarray]:
+def _sampler(model: Model, values: Grid, rng: np.random.Generator, on_device: bool) -> Callable[[Shape], np.ndarray]:
     if model.sample is not None:
         return functools.partial(_by_key, model, model.sample, values, rng)
     is_single = _grid_shape(values) == (1, 1)
@@ -84,11 +98,13 @@ def _sampler(model: Model, values: Grid, rng: np.random.Generator) -> Callable[[
         cell = np.argwhere(~validity)[0]
         shown = ", ".join(f"{k}={v[tuple(cell % v.shape[:2])].tolist()}" for k, v in values.items())
         raise ValueError(f"The model's distribution has invalid arguments at {shown}. Simulate at other values.")
+    by_key = functools.partial(_by_key, model, functools.partial(_sample_of, model), values, rng)
+    if on_device and type(d := model.distribution(_first(values))) in SOUND_IN_JAX and d.shape() == model.event_shape:
+        return by_key
     if is_single:
         d = model.distribution(_first(values))
     elif model.event_shape and not model.is_discrete(_first(values)):
-        # Arguments of unequal rank would not broadcast by rows, and JAX's continuous samplers are sound.
-        return functools.partial(_by_key, model, functools.partial(_sample_of, model), values, rng)
+        return by_key  # Arguments of unequal rank would not broadcast by rows, and JAX's continuous samplers are sound.
     else:
         d, static_arrays = over_grid(lambda one: _split_static_arrays(model.distribution(one)), values)
         vars(d).update(static_arrays)
@@ -130,23 +146,26 @@ def _by_key(
     model: Model, sample: Callable[[Any], Any], values: Grid, rng: np.random.Generator, shape: Shape
 ) -> np.ndarray:
     keys = jax.random.split(jax.random.key(rng.integers(2**63)), shape)
-    y = np.asarray(over_grid(sample, {**values, "key": keys}))
+    y = over_grid(sample, {**values, "key": keys})
     if y.shape[2:] != model.event_shape:
         raise ValueError(f"sample returned shape {y.shape[2:]}; it must draw one observation, {model.event_shape}.")
     return y
 
 
-def _truncated(model: Model, values: Grid, shape: Shape, rng: np.random.Generator, ends: Ends) -> np.ndarray:
+def _truncated(
+    model: Model, values: Grid, shape: Shape, rng: np.random.Generator, ends: Ends, propose: Callable[[], np.ndarray]
+) -> np.ndarray:
     """Reject what falls outside; where little is left inside, invert the tails or, without them, the density."""
-    propose, y = _sampler(model, values, rng), np.full(shape, np.nan)
+    y = np.full(shape, np.nan)
     for _ in range(_REJECTION_ROUNDS):
-        proposal = propose(shape)
-        y = np.where(np.isnan(y) & (proposal > ends[0]) & (proposal <= ends[1]), proposal, y)
-        if not np.isnan(y).any():
+        xp = library_of(proposal := propose())
+        y = xp.where(xp.isnan(y) & (proposal > ends[0]) & (proposal <= ends[1]), proposal, y)
+        if not xp.isnan(y).any():
             return y
+    y = np.array(y)
     cells = np.nonzero(np.isnan(y))
     count = len(cells[0])
-    padded = tuple(np.resize(axis, (1 << (count - 1).bit_length(), 1)) for axis in cells)
+    padded = tuple(to_few_sizes(axis)[:, None] for axis in cells)
     pick = lambda array: np.broadcast_to(array, shape + array.shape[2:])[padded]
     values, ends = {name: pick(value) for name, value in values.items()}, (pick(ends[0]), pick(ends[1]))
     has_tails = bool(model.logcdf or model.logsf)

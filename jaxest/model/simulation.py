@@ -14,6 +14,7 @@ from jaxest.model.binding import as_model, bind, covariate_names
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
 from jaxest.model.datasets import HIGH, INTERVAL, LEFT, LOW, RIGHT, UPPER, WEIGHTS, Datasets, Y, as_datasets
+from jaxest.model.devices import as_column, as_stored, library_of
 from jaxest.model.model import Model
 from jaxest.model.values import per_dataset
 
@@ -74,16 +75,17 @@ def redraw(
     design: Datasets,
     rng: np.random.Generator,
     censoring: Scheme | None = None,
+    on_device: bool = False,
 ) -> Datasets:
     """Return ``design`` with a new response in each row, and with its covariates, truncation and weights.
 
     ``params`` holds every parameter, with shape ``(design.count or 1, *shape)``. The design's own censoring is
-    removed. Use `reweighting.one_row_each` first if weights are frequencies.
+    removed. Use `reweighting.one_row_each` first if weights are frequencies. ``on_device`` is for `sampling.draw`.
     """
     check_scheme(censoring, len(model.event_shape))
     kept = {name: column for name, column in design.columns.items() if name not in (Y, *CENSORING_COLUMNS)}
     if design.offsets is None:
-        shape, grid = (design.count, design.columns[Y].shape[1]), kept
+        shape, grid = (design.count, design.columns[Y].shape[1]), {name: np.asarray(c) for name, c in kept.items()}
         values = {name: value[:, None] for name, value in params.items()}
     else:
         shape, grid = (1, len(design.columns[Y])), {name: column[None] for name, column in kept.items()}
@@ -91,14 +93,14 @@ def redraw(
         values = {name: spread(value)[None] for name, value in params.items()}
     grid = grid | {name: array[None] for name, array in design.shared.items()}
     values |= {name: grid[name] for name in covariate_names(design)}
-    y = sampling.draw(model, values, shape, rng, grid.get(LOW), grid.get(HIGH))
+    y = as_column(sampling.draw(model, values, shape, rng, grid.get(LOW), grid.get(HIGH), on_device))
     complete = replace(design, columns={Y: y if design.offsets is None else y[0]} | kept, origin=None, positions=None)
     return complete if censoring is None else censored(complete, censoring, rng)
 
 
 def censored(datasets: Datasets, censoring: Scheme, rng: np.random.Generator) -> Datasets:
     """Return what a scheme records of complete datasets."""
-    columns = datasets.columns
+    columns = {key: as_stored(column) for key, column in datasets.columns.items()}
     if columns.keys() & CENSORING_COLUMNS:
         raise ValueError("The data are censored already, so censoring= cannot be applied to them. Leave it out.")
     if datasets.offsets is None:
@@ -108,13 +110,13 @@ def censored(datasets: Datasets, censoring: Scheme, rng: np.random.Generator) ->
         recorded = {key: np.concatenate([part[key][0] for part in parts]) for key in parts[0]}
     if LOW in columns or HIGH in columns:  # However early a value is censored, it is known to be in this range.
         ends = columns.get(LOW, -np.inf), columns.get(HIGH, np.inf)
-        recorded |= {key: np.clip(recorded[key], *ends) for key in (Y, UPPER) if key in recorded}
+        recorded |= {key: library_of(recorded[key]).clip(recorded[key], *ends) for key in (Y, UPPER) if key in recorded}
     return datasets.with_columns(recorded)
 
 
 def as_data(datasets: Datasets) -> Any:
     """Return rectangular datasets as a user would write them: a bare array, or a `Data`."""
-    columns = {key: c.reshape(datasets.batch_shape + c.shape[1:]) for key, c in datasets.columns.items()}
+    columns = {key: as_stored(c).reshape(datasets.batch_shape + c.shape[1:]) for key, c in datasets.columns.items()}
     y = columns[Y]
     if len(columns) == 1 and not datasets.shared and y.shape[1:] != (1,):
         return y
@@ -126,10 +128,8 @@ def as_data(datasets: Datasets) -> Any:
     }
     if UPPER not in columns:
         return Data(y, right_censored=columns.get(RIGHT), left_censored=columns.get(LEFT), **options)
-    lower, upper = (
-        np.where(columns.get(LEFT, False), -np.inf, y),
-        np.where(columns.get(RIGHT, False), np.inf, columns[UPPER]),
-    )
+    where = library_of(y).where
+    lower, upper = where(columns.get(LEFT, False), -np.inf, y), where(columns.get(RIGHT, False), np.inf, columns[UPPER])
     return Data.intervals(lower, upper, **options)
 
 

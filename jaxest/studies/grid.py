@@ -17,6 +17,7 @@ from jaxest.model.binding import as_model
 from jaxest.model.censoring import Scheme
 from jaxest.model.data import Data
 from jaxest.model.datasets import Datasets, as_datasets
+from jaxest.model.devices import has_accelerator
 from jaxest.model.functions import ByName
 from jaxest.model.model import Model
 from jaxest.studies.estimates import Values
@@ -34,6 +35,8 @@ class Point:
         Each parameter's value, or the prior from which every replication draws its own.
     model, design
         The model that makes the data and one dataset without its response, unless there is a ``generator``.
+    on_device
+        Whether JAX draws the data. It is settled once, so that a worker or a replay draws the same ones anywhere.
     """
 
     n: int
@@ -46,6 +49,7 @@ class Point:
     generator: ByName | None = None
     truncation: Any = None
     event_ndim: int = 0
+    on_device: bool = False
 
     @property
     def has_prior(self) -> bool:
@@ -77,7 +81,7 @@ class Point:
         if self.model is None:
             return truth, self._generate(truth, count, rng)
         params = {name: truth[name] for name in self.model.params}
-        return truth, simulation.redraw(self.model, params, self.blank(count), rng, self.censoring)
+        return truth, simulation.redraw(self.model, params, self.blank(count), rng, self.censoring, self.on_device)
 
     def blank(self, count: int) -> Datasets:
         """Return ``count`` copies of the design."""
@@ -152,7 +156,7 @@ def _from_model(point: Point, model: Any) -> Point:
     simulation.check_names(model, point.truth, "truth")
     if not point.has_prior:
         simulation.checked_values(model, point.truth, (), "truth")
-    return replace(point, model=model, design=design)
+    return replace(point, model=model, design=design, on_device=has_accelerator())
 
 
 def _event_ndim(model: Any) -> int:

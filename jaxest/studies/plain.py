@@ -58,7 +58,7 @@ def evaluate(
             )
         return output if convert is None else convert(output)
 
-    columns = [datasets.columns[key] for key in (Y, *names)]
+    columns = [np.asarray(datasets.columns[key]) for key in (Y, *names)]
     statistic = Statistic(on_columns, [None, *names.values()], zip(*columns, strict=True), many_sizes=False)
     whole = LeaveOut((columns[0].shape[1],))
     values, errors = replicate(statistic, whole, columns, (0,) * len(columns), np.zeros(datasets.count, np.uint64))

@@ -67,7 +67,8 @@ def study(
     replications : int
         The number of datasets at each point. Failed ones are counted, and never redrawn.
     seed : int, optional
-        The same seed gives the same datasets, whatever the estimators and the number of cores.
+        The same seed gives the same datasets, whatever the estimators and the number of cores. They differ between
+        a CPU and an accelerator, where JAX draws them.
     intervals : optional
         A method's name, a function of one dataset that returns ``(low, high)``, a list of these, or None.
         A dict gives them for each estimator. The default is each result's own default method.
@@ -211,7 +212,7 @@ class SimulatedStudy(Study):
             number, place = divmod(index, size)
             batch = datasets.take(np.arange(number * size, min((number + 1) * size, datasets.count)))
             results[procedure.name] = procedure.result(batch, seed + number)[place]
-        data = as_data(replace(datasets.take([index]), batch_shape=()))
+        data = as_data(replace(datasets.take([index]).on_host(), batch_shape=()))
         return Replay({name: value[index % len(value)] for name, value in truth.items()}, data, results)
 
     def running(self, replication: int = 0, *, point: int = -1, sizes: Sequence[int] | None = None) -> pd.DataFrame:
@@ -223,17 +224,13 @@ class SimulatedStudy(Study):
 
         block, index = self._locate(replication, point)
         truth, datasets, seed = block.simulate()
-        truth, dataset = {name: value[[index % len(value)]] for name, value in truth.items()}, datasets.take([index])
+        truth = {name: value[[index % len(value)]] for name, value in truth.items()}
+        dataset = datasets.take([index]).on_host()
         most, rows = block.point.n, []
         for size in np.unique(np.geomspace(min(2, most), most, 20).round().astype(int)) if sizes is None else sizes:
             if size not in range(1, most + 1):
                 raise ValueError(f"sizes holds {size!r}, but the dataset has {most} observations. Use 1 to {most}.")
-            first = replace(
-                dataset,
-                columns={key: column[:, :size] for key, column in dataset.columns.items()},
-                shared={name: array[:size] for name, array in dataset.shared.items()},
-                lengths=np.array([size]),
-            )
+            first = dataset.excerpt(0, np.arange(size))
             for procedure in self.procedures:
                 found = replace(procedure, intervals={}).run(first, truth, seed)
                 for term, name, entry in terms_of(found.params):
