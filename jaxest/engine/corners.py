@@ -113,7 +113,9 @@ def _widen(covariance: np.ndarray, information: np.ndarray, k: int) -> np.ndarra
 def _place(objective: Objective, block: Block, inputs: tuple[Array, Array]) -> _Corner:
     plan, (theta, ends) = objective.cache[plan_for], (x.T for x in inputs)
     corner = _at_kink(plan.kinked, block, theta, ends) if plan.kinked else _at_walls(plan.walled, block, theta)
-    is_top = corner.is_top & (corner.value < _COSTLIEST_SLACK * block.total_weight())
+    # The slack shifts the other coordinates in proportion; the value, which is corrected for it, only by its square.
+    costliest = _COSTLIEST_SLACK**0.5 if plan.is_held.all() else _COSTLIEST_SLACK
+    is_top = corner.is_top & (corner.value < costliest * block.total_weight())
     if plan.is_held.all():  # The solver, which would check the data, need not even be compiled.
         corner = corner._replace(value=corner.value + objective.value(corner.anchor, objective.prepare(block)))
         is_top &= jnp.isfinite(corner.value)

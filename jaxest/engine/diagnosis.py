@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxest.engine import nonsmooth
 from jaxest.engine.curvature import Spectrum
-from jaxest.engine.edges import CLEAR_DROP, NEGLIGIBLE_DROP, Edges, falls_inward, open_edges
+from jaxest.engine.edges import CLEAR_DROP, NEGLIGIBLE_DROP, Edges, falls_inward, open_edges, with_gap_scaled
 from jaxest.engine.newton import FARTHEST_CURVED, LEVEL, Solution
 from jaxest.engine.problem import Problem
 from jaxest.engine.status import Status
@@ -20,6 +20,7 @@ _LONG_CLIMB = 400
 _LEVEL_AT_LAST = 1e-13
 _NOISY_TOLERANCE = 1e-4
 _ALONG_RAY = np.array([0.5, 1.0, 4.0, 30.0])
+_GAP_FACTORS = np.array([1e-3, 4.0, 100.0])
 
 
 class Diagnosis:
@@ -39,6 +40,7 @@ class Diagnosis:
             self._climb_on,
             self._beyond_precision,
             self._edges,
+            self._edges_of_pairs,
             self._runaways,
             self._nonsmooth,
             self._plateaus,
@@ -127,6 +129,20 @@ class Diagnosis:
         self._adopt(rows[is_known], Solution(*(x[is_known] for x in pinned)))
         self.found.settle(rows[is_known], status[is_known], roles[is_known], edges.direction[is_known])
 
+    def _edges_of_pairs(self, rows: np.ndarray) -> None:
+        """The lower entry of an ordered pair takes both coordinates to its edge, as the gap must grow to match."""
+        space = self.problem.space
+        for k in (space.slices[name].start for name, p in space.params.items() if p.is_ordered and p.shape == (2,)):
+            points, value = with_gap_scaled(self.found.anchor[rows], k, _GAP_FACTORS), self.found.value[rows]
+            drops = value[:, None] - self.problem.values(points, self.index[rows])
+            is_open = (drops[:, 0] > CLEAR_DROP) & (np.abs(drops[:, 1:]) < CLEAR_DROP).all(axis=1)
+            if (some := rows[is_open]).size:
+                is_free = np.arange(space.size) != k
+                pinned = self.problem.solve(points[is_open, 1], self.index[some], is_free)
+                is_sound = Maximum.of(pinned, self.start[some], {}).status == Status.CONVERGED
+                self._adopt(some[is_sound], Solution(*(x[is_sound] for x in pinned)))
+                self.found.settle(some[is_sound], Status.BOUNDARY, np.where(is_free, Role.REGULAR, Role.EDGE), -1.0)
+
     def _runaways(self, rows: np.ndarray) -> None:
         """Estimates that kept moving after the likelihood had stopped rising have no finite limit."""
         rows = rows[self._is_level(rows)]
@@ -159,6 +175,7 @@ class Diagnosis:
             x.reshape(len(rows), -1, 2, len(_ALONG_RAY)) for x in (self.found.value[rows, None] - values, noise)
         )
         is_level = (drops < NEGLIGIBLE_DROP + np.minimum(4 * noise, CLEAR_DROP)).all(axis=3)
+        is_level &= (drops > -CLEAR_DROP / 10 - 4 * noise).all(axis=3)  # A slope, however gentle, may end at a wall.
         falls = (np.isfinite(drops) & (drops > CLEAR_DROP + 4 * noise)).any(axis=3)
         signs = (is_level & falls[..., ::-1]) @ np.array([1.0, -1.0])
         by_axis = np.einsum("mr,mrp->mp", signs[:, :-3], rays[:, :-3])

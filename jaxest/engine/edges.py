@@ -41,6 +41,14 @@ def open_edges(
     return Edges(is_open, direction, direction * reach[..., :-1].max(axis=2), direction * reach.max(axis=2))
 
 
+def with_gap_scaled(theta: np.ndarray, k: int, factors: np.ndarray) -> np.ndarray:
+    """Return points, (m, factors, p), in which the ordered pair at coordinate k moves only its lower entry."""
+    points = np.repeat(theta[:, None], len(factors), axis=1)
+    points[..., k] -= np.exp(points[..., k + 1]) * (factors - 1)
+    points[..., k + 1] += np.log(factors)
+    return points
+
+
 def falls_inward(
     problem: Problem, index: np.ndarray, theta: np.ndarray, start: np.ndarray, value: np.ndarray, edges: Edges
 ) -> np.ndarray:

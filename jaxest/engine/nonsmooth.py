@@ -59,8 +59,10 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
     path, is_unbounded = _sharpened(problem, start, smooths_kinks)
     found.settle(np.flatnonzero(is_unbounded), Status.NO_MAXIMUM, Role.FLAT)
     found.value[is_unbounded] = np.inf
-    rows = np.flatnonzero(_is_trusted(path, _SOFTEST_TRUSTED) & ~is_unbounded)
-    if not rows.size:
+    is_trusted = _is_trusted(path, _SOFTEST_TRUSTED)
+    if (rows := np.flatnonzero(~is_trusted & ~is_unbounded & np.isfinite(path.last.value))).size:
+        _move_up(problem, found, rows, path.last.theta[rows])
+    if not (rows := np.flatnonzero(is_trusted & ~is_unbounded)).size:
         return found
     path = path.take(rows)
     last, before, _, _ = path
@@ -72,7 +74,7 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
     outcome = Maximum.of(plain, found.origin[rows], {})  # Some climbs had only been stopped on their way.
     outcome.iterations[:] = found.iterations[rows] + last.iterations
     # Rounding sets the variance of a coordinate that it holds in place, so that variance changes with the softness.
-    ratio = np.diagonal(last.covariance, axis1=1, axis2=2) / np.diagonal(before.covariance, axis1=1, axis2=2)
+    ratio = _variances(last) / _variances(before)
     is_pressed, is_loose = ratio < 0.5, ratio > 2
     odd = np.flatnonzero(outcome.status != Status.CONVERGED)
     outcome.anchor[odd], outcome.covariance[odd] = end[odd], last.covariance[odd]
@@ -92,21 +94,37 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
     return found
 
 
+def _move_up(problem: Problem, found: Maximum, rows: np.ndarray, theta: np.ndarray) -> None:
+    """A path that is not verified may still end far higher. No verdict must then be read from the lower place."""
+    value = problem.solve(theta, rows, steps=1).value
+    rows, theta, value = (x[value > found.value[rows] + 1] for x in (rows, theta, value))
+    found.theta[rows], found.anchor[rows], found.value[rows] = theta, theta, value
+
+
 def _is_trusted(path: _Path, softest: float) -> np.ndarray:
     return path.last.converged & path.before.converged & (path.softness < 2 * softest)
 
 
-def _is_resolved(solution: Solution, softness: np.ndarray) -> np.ndarray:
-    """Whether the rounded corner is still several floats wide. If not, its curvature is an accident of rounding."""
-    squared_widths = softness[:, None] * np.diagonal(solution.covariance, axis1=1, axis2=2)
-    return (squared_widths > (8 * EPSILON * solution.theta) ** 2).all(axis=1)
+def _coarseness(solution: Solution) -> np.ndarray:
+    """The squared length of several floats, in standard errors.
+
+    No climb can come nearer to the top than this. Where it passes the softness, a corner's curvature is an accident.
+    """
+    return np.max((8 * EPSILON * solution.theta) ** 2 / _variances(solution), axis=1)
+
+
+def _variances(solution: Solution) -> np.ndarray:
+    return np.diagonal(solution.covariance, axis1=1, axis2=2)
 
 
 def _first_maximum(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> Solution:
     softest = rounded(problem, SOFTEST, start, smooths_kinks)
     end = softest.solve(start, steps=200)
     if (rows := np.flatnonzero(~end.converged | end.is_exhausted)).size:  # A barrier needs a start clear of its wall.
-        points = Search(problem, rows).points(np.full((len(rows), start.shape[1]), np.nan), 4 * _POINTS)
+        unknown = np.full((len(rows), start.shape[1]), np.nan)
+        points = Search(problem, rows).points(unknown, 4 * _POINTS)
+        if (blocked := np.isneginf(end.value[rows])).any():  # So may nearly all of these points be.
+            points[blocked, -1] = Search(softest, rows[blocked]).swept(points[blocked, 0], unknown[blocked])
         heights = climbs(softest, rows, points, steps=1)
         best = np.where(heights.is_exhausted, -np.inf, heights.value).argmax(axis=1)
         for array, new in zip(end, softest.solve(points[np.arange(len(rows)), best], rows, steps=200), strict=True):
@@ -123,6 +141,7 @@ def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tupl
     last, count = _first_maximum(problem, start, smooths_kinks), len(start)
     path = _Path(last, Solution(*(np.array(x) for x in last)), *np.full((2, count), SOFTEST))
     anchor, is_unbounded = last.theta.copy(), last.is_exhausted.copy()
+    softest_variances = _variances(last).copy()
     softness = np.full(count, SOFTEST)  # The first step only moves the anchor.
     is_going, may_guess = np.isfinite(last.value) & ~is_unbounded, np.zeros(count, bool)
     while is_going.any():
@@ -136,7 +155,12 @@ def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tupl
             tolerance=np.minimum(1e-8, 1e-3 * now),
             level=0.0,
         )
-        is_good = np.isfinite(new.value) & ~new.is_exhausted & ((now > _SOFTEST_TRUSTED / 2) | _is_resolved(new, now))
+        coarseness = _coarseness(new)
+        new = new._replace(converged=new.converged | ((new.decrement < coarseness) & (coarseness < now)))
+        # On a top that is flat to rounding, the solver's last step, which it does not check, may go anywhere.
+        is_anchored = ~(new.decrement[:, None] * _variances(new) > 1e-6 * softest_variances[rows]).any(axis=1)
+        is_resolved = (now > _SOFTEST_TRUSTED / 2) | ((coarseness < now) & is_anchored)
+        is_good = np.isfinite(new.value) & ~new.is_exhausted & is_resolved
         # A soft barrier may push the maximum onto some other kink, which it leaves again as the barrier hardens.
         is_good &= new.converged | ((now > 2 * _SOFTEST_TRUSTED) & ~guesses)
         if not guesses:  # A barrier's curvature is bounded by the spacing of floats only when the softness is tiny.
@@ -150,7 +174,7 @@ def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tupl
         softness[rows] = np.maximum(reached * np.where(is_straight, 1e-3, 0.1), goal)
         is_going[rows] = (is_good | guesses) & (reached > 2 * goal)
     # A bounded objective has all but stopped changing with the softness by now.
-    allowed = 1 + 10 * path.earlier * problem.datasets.n_obs
+    allowed = 1 + 10 * path.earlier * (problem.datasets.n_obs + np.abs(last.value))
     keeps_rising = _is_trusted(path, 1e-2 * _SOFTEST_TRUSTED) & (last.value > path.before.value + allowed)
     return path, is_unbounded | keeps_rising
 

@@ -9,7 +9,7 @@ from jaxest.engine.problem import Problem
 from jaxest.engine.search import Search
 
 _POINTS, _SEGMENTS, _HALVINGS = 256, 64, 50
-_DISTANCES = np.array([1e-5, 1e-8, 1e-11])  # From the wall, as shares of a segment.
+_DISTANCES = np.array([1e-5, 1e-8, 1e-11, 1e-14])  # From the wall, as shares of a segment.
 _CLEAR_RISE = 0.1
 
 
@@ -37,5 +37,6 @@ def _diverges(problem: Problem, index: np.ndarray, points: np.ndarray) -> np.nda
     for step in 0.5 ** np.arange(1, _HALVINGS):
         reach += step * np.isfinite(at(reach + step))
     with np.errstate(invalid="ignore"):
-        first, second = np.diff([at(reach * (1 - distance)) for distance in _DISTANCES], axis=0)
-        return ((first > _CLEAR_RISE) & (second > 0.9 * first) & np.isfinite(second)).any(axis=1)
+        first, second, last = np.diff([at(reach * (1 - distance)) for distance in _DISTANCES], axis=0)
+        # The last rise is blurred by rounding, but tells a pole from data that are merely close together.
+        return ((first > _CLEAR_RISE) & (second > 0.9 * first) & (last > 0.5 * first) & np.isfinite(last)).any(axis=1)

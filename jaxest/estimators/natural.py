@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from jaxest.engine.limits import natural_limits
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import responses
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
 from jaxest.model.devices import library_of
-from jaxest.model.space import Space
 
 _SNAP = 1e-7  # As a share of the range of the data.
 
@@ -15,36 +15,16 @@ _SNAP = 1e-7  # As a share of the range of the data.
 def natural_estimates(problem: Problem, maximum: Maximum) -> dict[str, np.ndarray]:
     """Return every parameter, held ones included, as (count, *shape)."""
     space = problem.space
-    estimates = space.natural(maximum.theta)
+    estimates = natural_limits(space, maximum)
     if maximum.status.any() or maximum.roles.any():
         for name, param in space.params.items():
-            roles, flat = maximum.roles[:, space.slices[name]], estimates[name].reshape(len(maximum.theta), -1)
             if param.is_interval:
+                roles, flat = maximum.roles[:, space.slices[name]], estimates[name].reshape(len(maximum.theta), -1)
                 # Running away towards zero is no estimate of zero.
                 flat[(roles == Role.RUNAWAY) & np.isfinite(flat)] = np.nan
                 _snap_to_data(problem, flat, (roles == Role.WALL) | (roles == Role.KINK))
-            elif (rows := np.flatnonzero(~np.isfinite(maximum.theta[:, space.slices[name]]).all(axis=1))).size:
-                flat[rows] = _limits(space, name, maximum.take(rows))
-            estimates[name] = flat.reshape(estimates[name].shape)
+                estimates[name] = flat.reshape(estimates[name].shape)
     return {name: estimates[name] if name in estimates else maximum.given[name] for name in problem.model.params}
-
-
-def _limits(space: Space, name: str, maximum: Maximum) -> np.ndarray:
-    """The entries of a simplex, an ordered vector or a matrix as some of its coordinates go to infinity."""
-
-    def at(distance: float, wobble: float = 0.0) -> np.ndarray:
-        theta = np.where(np.isinf(maximum.theta), maximum.anchor + np.copysign(distance, maximum.theta), maximum.anchor)
-        theta = np.where(np.isnan(maximum.theta), maximum.anchor + wobble, theta)
-        return space.natural(theta)[name].reshape(len(theta), -1)
-
-    near, far = at(0.0), at(40.0)
-    with np.errstate(all="ignore"):
-        is_steady = np.abs(far - near) <= 1e-6 * (1 + np.abs(near))
-        is_vanishing = np.abs(far) < np.maximum(1e-6 * np.abs(near), 4e-16 * (np.abs(near) < 1e-6))
-        limits = np.where(is_vanishing, 0.0, np.where(is_steady, far, np.copysign(np.inf, far)))
-    is_running = (maximum.roles[:, space.slices[name]] == Role.RUNAWAY).sum(axis=1, keepdims=True) > 1
-    is_unknown = (at(0.0, wobble=1.0) != near) | (is_running & ~is_steady) | ~np.isfinite(maximum.value[:, None])
-    return np.where(is_unknown, np.nan, limits)
 
 
 def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import special
 
+from jaxest.engine.limits import natural_limits
 from jaxest.engine.verdict import Role
 from jaxest.inference import constrained, wald, walls
 from jaxest.inference.constrained import Point
@@ -47,7 +48,8 @@ class Profiler(Walker):
         shapes = {name: param.shape for name, param in space.params.items() if not param.is_interval}
         if shapes:
             itself = {name: Target.of(name, lambda key=name, **params: params[key], shapes) for name in shapes}
-            estimates = wald.flatten({name: space.natural(self.maximum.theta)[name] for name in shapes})
+            limits = natural_limits(space, self.maximum)
+            estimates = wald.flatten({name: limits[name] for name in shapes})
             for name, found in self.function_ends(itself, estimates, roots, tails).items():
                 ends[name] = np.clip(found, *wald.entry_ends(space.params[name]))
         for found in ends.values():

@@ -327,6 +327,15 @@ def test_an_unseen_end_category_sends_only_its_own_cut_to_infinity():
     np.testing.assert_allclose(fit.se["cuts"], [[*errors, np.nan], [np.nan, *errors]], rtol=1e-5)
 
 
+def test_either_of_two_cuts_goes_to_infinity_alone():
+    model = jx.Model(lambda cuts: dist.OrderedLogistic(0.0, cuts), {"cuts": jx.Param(constraints.ordered_vector, 2)})
+    y = np.array([0, 1, 1, 0, 1, 1])
+    fit, cut, error = jx.fit(model, [y, y + 1]), special.logit(1 / 3), np.sqrt(6 / (2 * 4))
+    assert (fit.status == Status.BOUNDARY).all()
+    np.testing.assert_allclose(fit.params["cuts"], [[cut, np.inf], [-np.inf, cut]], rtol=1e-6)
+    np.testing.assert_allclose(fit.se["cuts"], [[error, np.nan], [np.nan, error]], rtol=1e-5)
+
+
 def test_a_maximum_very_near_an_edge_is_told_from_one_on_it():
     model = jx.Model(lambda effect: dist.Normal(effect, 1.0), {"effect": constraints.nonnegative})
     y = np.vstack([[-1, 1, 3e-4], [-1, 1, -3e-4], np.random.default_rng(12).normal(size=(5_000, 3))])

@@ -93,6 +93,35 @@ def test_a_median_that_other_parameters_tilt_is_no_answer():
     assert held(dist.AsymmetricLaplace) and not settled(dist.AsymmetricLaplace, Y).any()
 
 
+def test_uniform_data_far_from_zero_are_no_pole():
+    fit = jx.fit(dist.Uniform, 1e11 + Y)
+    assert (fit.status == Status.BOUNDARY).all()
+    np.testing.assert_array_equal(fit.params["high"], 1e11 + Y.max(axis=1))
+    np.testing.assert_allclose(fit.loglik, -20 * np.log(np.ptp(1e11 + Y, axis=1)), atol=1e-5)
+    assert np.isin(jx.fit(dist.Uniform, 1e12 + Y).status, [Status.BOUNDARY, Status.NOT_CONVERGED]).all()
+
+
+def test_a_flat_top_that_ends_at_a_censored_value_has_its_midpoint():
+    y = np.array([1.35401004, 1.30711114, 2.49221941, 1.0370042, 1.13533081, 2.03019811, 1.77454822, 2.73767851])
+    fit = jx.fit(dist.Laplace, jx.Data(y * np.arange(1, 41)[:, None], right_censored=np.tile(y == y[6], (40, 1))))
+    assert (fit.status == Status.CONVERGED).all()
+    np.testing.assert_allclose(fit.params["loc"], np.arange(1, 41) * (y[0] + y[6]) / 2, rtol=1e-6)
+
+
+def test_a_frontier_far_from_zero_is_found_or_left_open():
+    def log_density(y, x, a, b, rate):
+        return jnp.where(y >= a + b * x, jnp.log(rate) - rate * (y - a - b * x), -jnp.inf)
+
+    X = np.column_stack([np.ones(20), np.linspace(-1, 2, 20)])
+    lines = np.array([optimize.linprog(-X.sum(axis=0), X, y, bounds=(None, None)).x for y in Y])
+    model = jx.Model(log_density, {"a": REAL, "b": REAL, "rate": POSITIVE})
+    for offset, share in (-1e6, 1), (1e9, 0.9):  # At 1e9, floats are too coarse to verify them all.
+        fit = jx.fit(model, jx.Data(offset + Y, shared={"x": X[:, 1]}))
+        is_found = fit.status == Status.BOUNDARY
+        assert is_found.mean() >= share and (fit.status[~is_found] == Status.NOT_CONVERGED).all()
+        assert np.abs(1 / fit.params["rate"] - (Y - lines @ X.T).mean(axis=1)).max(where=is_found, initial=0) < 1e-4
+
+
 def test_a_median_regression_reaches_the_optimum_of_linear_programming(no_general_search):
     rng = np.random.default_rng(3)
     X = np.column_stack([np.ones(25), rng.normal(size=(25, 2))])
