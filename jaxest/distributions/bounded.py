@@ -161,6 +161,9 @@ class GeneralizedExtremeValue(Gumbel):
         loc = centre - scale * jnp.log(mean(jnp.exp(jnp.minimum((centre - y) * (1 / scale), 600.0))))
         return loc, scale, jnp.zeros_like(loc)
 
+    def close_start(self, y: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, ...]:
+        return self.start(y, mean)
+
 
 class GeneralizedPareto(Univariate):
     """log(1 + concentration y / scale) / concentration has the standard exponential distribution."""

@@ -179,14 +179,15 @@ def log_probability_between(d: Distribution, low: ArrayLike, high: ArrayLike) ->
     return _family(d).log_probability_between(jnp.asarray(low, float), jnp.asarray(high, float))
 
 
-def starting_arguments(d: Distribution, y: ArrayLike, mean: Mean) -> dict[str, Array]:
+def starting_arguments(d: Distribution, y: ArrayLike, mean: Mean, is_event: Array | bool = True) -> dict[str, Array]:
     """Values near the maximum-likelihood estimate for the arguments of `d`; empty if none are known.
 
-    `mean(expression)` is the weighted average over the dataset of an expression in the one observation `y`.
+    `mean(expression)` is the weighted average over the dataset of an expression in the one observation `y`,
+    which is right-censored unless `is_event`.
     A wrapper, such as a truncated or zero-inflated distribution, also has the arguments of its base.
     """
     family = _family(d)
-    return dict(zip(family.arguments, family.start(jnp.asarray(y, float), mean), strict=True))
+    return dict(zip(family.arguments, family.close_start(jnp.asarray(y, float), mean, is_event), strict=True))
 
 
 def argument_values(d: Distribution) -> dict[str, Array]:

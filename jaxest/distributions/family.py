@@ -90,6 +90,10 @@ class Family:
         """Starting values for `arguments`, from averages over the dataset of expressions in the observation `y`."""
         return ()
 
+    def close_start(self, y: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, ...]:
+        """`start`, with whatever more it pays to do for the family alone. Rows that are no event are right-censored."""
+        return self.start(y, mean)
+
     def draw(self, rng: np.random.Generator, shape: Shape) -> np.ndarray:
         """Independent draws of shape `shape + event_shape`."""
         return np.asarray(self.d.expand(shape).sample(jax.random.key(rng.integers(2**63))))

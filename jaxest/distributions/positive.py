@@ -9,7 +9,15 @@ from numpy.random import Generator
 from numpyro.distributions import constraints
 
 from jaxest.distributions.family import Mean, Shape, Univariate
-from jaxest.distributions.summaries import EULER, GUMBEL_SD, LOGISTIC_SD, gamma_shape, mean_and_sd, positive_or
+from jaxest.distributions.summaries import (
+    EULER,
+    LOGISTIC_SD,
+    close_gumbel_of_minima,
+    gamma_shape,
+    gumbel_of_minima,
+    mean_and_sd,
+    positive_or,
+)
 from jaxest.numerics.incomplete import log_incomplete_gamma
 from jaxest.numerics.special_logs import (
     LOG_2,
@@ -45,6 +53,9 @@ class Exponential(Positive):
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
         return (1 / positive_or(mean(y), 1.0),)
+
+    def close_start(self, y: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, ...]:
+        return (positive_or(mean(jnp.where(is_event, 1.0, 0.0)), 1.0) * self.start(y, mean)[0],)
 
     def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
         return rng.standard_exponential(shape) / self.concrete()[0]
@@ -143,8 +154,12 @@ class Weibull(PowerOfScaled):
         return -jnp.exp(log_hazard) if upper else log_cdf_from_log_hazard(log_hazard)
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
-        centre, sd = mean_and_sd(self.log_inside(y), mean)
-        return jnp.exp(centre + EULER * sd / GUMBEL_SD), GUMBEL_SD / sd
+        loc, scale = gumbel_of_minima(self.log_inside(y), mean)
+        return jnp.exp(loc), 1 / scale
+
+    def close_start(self, y: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, ...]:
+        loc, scale = close_gumbel_of_minima(self.log_inside(y), mean, is_event)
+        return jnp.exp(loc), 1 / scale
 
     def draw(self, rng: Generator, shape: Shape) -> np.ndarray:
         scale, concentration = self.concrete()

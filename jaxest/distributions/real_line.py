@@ -9,7 +9,14 @@ from numpy.random import Generator
 from numpyro.distributions import constraints
 
 from jaxest.distributions.family import Family, Mean, Shape, Univariate
-from jaxest.distributions.summaries import EULER, GUMBEL_SD, LOGISTIC_SD, mean_and_sd, positive_or, reweighted
+from jaxest.distributions.summaries import (
+    LOGISTIC_SD,
+    close_gumbel_of_minima,
+    gumbel_of_minima,
+    mean_and_sd,
+    positive_or,
+    reweighted,
+)
 from jaxest.numerics.incomplete import log_incomplete_beta
 from jaxest.numerics.special import log_rising_ratio
 from jaxest.numerics.special_logs import (
@@ -98,8 +105,12 @@ class Gumbel(LocationScale):
         return rng.gumbel(size=shape)
 
     def start(self, y: Array, mean: Mean) -> tuple[Array, ...]:
-        centre, sd = mean_and_sd(y, mean)
-        return centre - EULER * sd / GUMBEL_SD, sd / GUMBEL_SD
+        loc, scale = gumbel_of_minima(-y, mean)
+        return -loc, scale
+
+    def close_start(self, y: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, ...]:
+        loc, scale = close_gumbel_of_minima(-y, mean, True)
+        return -loc, scale
 
 
 @smooth

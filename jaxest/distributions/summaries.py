@@ -41,10 +41,41 @@ def reweighted(y: Array, mean: Mean, loc: Array, scale: Array, df: Array | float
     return loc, scale
 
 
+def gumbel_of_minima(x: Array, mean: Mean) -> tuple[Array, Array]:
+    """The location and scale that match the mean and the spread of x, such as the logarithm of a Weibull variable."""
+    centre, sd = mean_and_sd(x, mean)
+    return centre + EULER * sd / GUMBEL_SD, sd / GUMBEL_SD
+
+
+def close_gumbel_of_minima(x: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, Array]:
+    """`gumbel_of_minima`, moved to within about 0.1% of the maximum of the likelihood by one pass over the data.
+
+    With u = (x - mean x) / scale, the best scale is scale / t, where 1 / t + (mean u of the events) = K'(t) and K is
+    the cumulant generating function of u. That pass gives K's Taylor series around t = 1.
+    """
+    (loc, scale), centre = gumbel_of_minima(x, mean), mean(x)
+    share = mean(jnp.where(is_event, 1.0, 0.0))
+    at_events = mean(jnp.where(is_event, x - centre, 0.0)) / (share * scale)
+    u = (x - centre) * (1 / scale)
+    total, *moments = (mean(jnp.exp(u) * u**power) for power in range(4))
+    first, second, third = (moment / total for moment in moments)
+    second, third = second - first**2, third - 3 * first * second + 2 * first**3
+    shift = jnp.zeros_like(scale)
+    for _ in range(3):
+        miss = 1 / (1 + shift) + at_events - first - shift * (second + shift * third / 2)
+        shift += miss / (1 / (1 + shift) ** 2 + jnp.maximum(second + shift * third, 0.0))
+        shift = jnp.clip(shift, -0.6, 0.6)  # Where the series still holds.
+    level = jnp.log(total / share) + shift * (first + shift * (second / 2 + shift * third / 6))
+    is_sound, closer = jnp.isfinite(level) & (second > 1e-9), scale / (1 + shift)
+    return jnp.where(is_sound, centre + closer * level, loc), jnp.where(is_sound, closer, scale)
+
+
 def gamma_shape(mean_x: Array, mean_log_x: Array) -> Array:
-    """Minka's (2002) approximation to the gamma's maximum-likelihood shape, which is within 1.5% of it."""
+    """Greenwood and Durand's (1960) approximation to the gamma's maximum-likelihood shape; within 0.02% above 0.05."""
     gap = jnp.maximum(jnp.log(mean_x) - mean_log_x, 1e-14)
-    return (3 - gap + jnp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+    large = 0.5000876 + gap * (0.1648852 - gap * 0.0544274)
+    small = (8.898919 + gap * (9.059950 + gap * 0.9775373)) / (17.79728 + gap * (11.968477 + gap))
+    return jnp.where(gap <= EULER, large, small) / gap
 
 
 def proportion(successes: Array, trials: Array | float) -> Array:

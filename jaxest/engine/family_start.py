@@ -20,7 +20,7 @@ from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
 from jaxest.engine.staging.staged import Expression, Staged
 from jaxest.model.binding import FamilyModel
-from jaxest.model.datasets import Y
+from jaxest.model.datasets import RIGHT, Y
 from jaxest.model.likelihood import covariates_of
 from jaxest.model.model import Model
 from jaxest.model.param import Param
@@ -54,7 +54,8 @@ class FamilyStart:
         def links_and_targets(theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
             held = {name: value for name, value in given.items() if name in model.params}
             d = model.distribution({**held, **space.constrain(theta), **covariates_of(row)})
-            targets = catalogue.starting_arguments(d, row[Y], lambda x: dataset_mean.bind(jnp.asarray(x, float)))
+            mean = lambda x: dataset_mean.bind(jnp.asarray(x, float))
+            targets = catalogue.starting_arguments(d, row[Y], mean, ~row[RIGHT] if RIGHT in row else True)
             facts["is_log_concave"] = catalogue.is_log_concave(d)
             if isinstance(model, FamilyModel) and targets.keys() >= space.params.keys():
                 return theta, space.unconstrain(

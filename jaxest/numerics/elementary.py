@@ -51,11 +51,6 @@ def _where(condition: Array, value: float, otherwise: Array) -> Array:
     return lax.select(condition, lax.full_like(otherwise, value), otherwise)
 
 
-def _divide(a: Array, b: Array) -> Array:
-    """Return a / b. XLA ends a loop at a quotient that has several readers, so it is given one, which compiles away."""
-    return lax.neg(lax.div(lax.neg(a), b))
-
-
 def exp(x: Array) -> Array:
     """Return exp(x)."""
     # At these limits the exponent's bits spell zero and infinity.
@@ -103,7 +98,7 @@ def _log(x: Array, exact_excess: Array | None) -> Array:
     excess = lax.sub(mantissa, 1.0)
     if exact_excess is not None:
         excess = lax.select(lax.eq(k, 0.0), exact_excess, excess)
-    s = _divide(excess, lax.add(excess, 2.0))
+    s = lax.div(excess, lax.add(excess, 2.0))
     value = lax.add(lax.mul(s, _polynomial(lax.mul(s, s), (2.0, *_LOG_SERIES))), lax.mul(k, math.log(2)))
     value = lax.select(lax.lt(x, math.inf), value, x)
     return _where(lax.eq(x, 0.0), -math.inf, _where(lax.lt(x, 0.0), math.nan, value))
