@@ -1,12 +1,14 @@
 """Summaries of a dataset for starting values, made of averages alone and never degenerate."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxest.distributions.family import Mean
+from jaxest.numerics.special_logs import polynomial
 
 EULER = float(np.euler_gamma)
 GUMBEL_SD = math.pi / math.sqrt(6)
@@ -48,7 +50,7 @@ def gumbel_of_minima(x: Array, mean: Mean) -> tuple[Array, Array]:
 
 
 def close_gumbel_of_minima(x: Array, mean: Mean, is_event: Array | bool) -> tuple[Array, Array]:
-    """`gumbel_of_minima`, moved to within about 0.1% of the maximum of the likelihood by one pass over the data.
+    """`gumbel_of_minima`, moved to close to the maximum of the likelihood by one pass over the data.
 
     With u = (x - mean x) / scale, the best scale is scale / t, where 1 / t + (mean u of the events) = K'(t) and K is
     the cumulant generating function of u. That pass gives K's Taylor series around t = 1.
@@ -57,16 +59,18 @@ def close_gumbel_of_minima(x: Array, mean: Mean, is_event: Array | bool) -> tupl
     share = mean(jnp.where(is_event, 1.0, 0.0))
     at_events = mean(jnp.where(is_event, x - centre, 0.0)) / (share * scale)
     u = (x - centre) * (1 / scale)
-    total, *moments = (mean(jnp.exp(u) * u**power) for power in range(4))
-    first, second, third = (moment / total for moment in moments)
-    second, third = second - first**2, third - 3 * first * second + 2 * first**3
+    total, *sums = (mean(jnp.exp(u) * u**power) for power in range(5))
+    moments, series = [each / total for each in sums], list[Any]()  # Those of K'(1 + shift), from the cumulants.
+    for n, moment in enumerate(moments):
+        lower = sum(series[k] * moments[n - 1 - k] / math.factorial(n - k) for k in range(n))
+        series.append(moment / math.factorial(n) - lower)
     shift = jnp.zeros_like(scale)
     for _ in range(3):
-        miss = 1 / (1 + shift) + at_events - first - shift * (second + shift * third / 2)
-        shift += miss / (1 / (1 + shift) ** 2 + jnp.maximum(second + shift * third, 0.0))
+        miss = 1 / (1 + shift) + at_events - polynomial(shift, series)
+        shift += miss / (1 / (1 + shift) ** 2 + jnp.maximum(series[1] + 2 * shift * series[2], 0.0))
         shift = jnp.clip(shift, -0.6, 0.6)  # Where the series still holds.
-    level = jnp.log(total / share) + shift * (first + shift * (second / 2 + shift * third / 6))
-    is_sound, closer = jnp.isfinite(level) & (second > 1e-9), scale / (1 + shift)
+    level = jnp.log(total / share) + shift * polynomial(shift, [term / n for n, term in enumerate(series, 1)])
+    is_sound, closer = jnp.isfinite(level) & (series[1] > 1e-9), scale / (1 + shift)
     return jnp.where(is_sound, centre + closer * level, loc), jnp.where(is_sound, closer, scale)
 
 

@@ -21,6 +21,7 @@ FARTHEST_CURVED = 300.0
 _LONGEST_CURVED_STEP = 3.0
 _LEAST_DAMPING = 1e-12
 _BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
+_FEWEST_HURRIED_TURNS = 4  # Before that, another turn is cheaper than a fresh start for those left behind.
 _COARSEST = 0.05
 _LARGEST_INFLATION = 1e9
 
@@ -137,8 +138,12 @@ def climb(local: Callable[[Array], Local], start: Any, controls: Controls, repor
     first, settings = by_dataset(_first, size)(start, settings)
 
     def goes_on(state: _State) -> Array:
-        is_climbing = _Progress(*rows_of(state.progress)).verdict == _CLIMBING
-        counts = [x.astype(float) for x in (is_climbing, is_climbing & (together(settings.is_hurried) == 0))]
+        now = _Progress(*rows_of(state.progress))
+        is_climbing, may_leave = (
+            now.verdict == _CLIMBING,
+            together(settings.is_hurried) * now.turns >= _FEWEST_HURRIED_TURNS,
+        )
+        counts = [x.astype(float) for x in (is_climbing, is_climbing & ~may_leave)]
         climbing, unhurried = lax.reduce(counts, [0.0, 0.0], lambda a, b: [a[0] + b[0], a[1] + b[1]], (0,))
         return (unhurried > 0) | (climbing > lanes // 8)
 

@@ -14,7 +14,7 @@ LOG_2 = math.log(2)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[Array | float]) -> Array:
     """Horner's rule, unrolled, with the constant coefficient first."""
     total = coefficients[-1] * x
     for coefficient in coefficients[-2:0:-1]:
