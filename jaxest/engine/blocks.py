@@ -21,7 +21,7 @@ from jaxest.engine.threads import core_count, run_all
 from jaxest.model.datasets import MASKS, Datasets
 
 _ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
-_BYTES_PER_CALL, _MOST_BLOCKS = 1 << 23, 64
+_BYTES_PER_CALL, _CPU_DATASETS_PER_CALL = 1 << 23, 1 << 13
 _CPU_BLOCK_VALUES, _CPU_LANES = 1 << 16, 128
 _ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
 
@@ -123,7 +123,8 @@ class Compiled:
         traced, outputs = jax.make_jaxpr(one_block, return_shape=True)(block_specs, shared_specs)
         self.outputs, self.output_layout = jax.tree.flatten(outputs)
         block_bytes = 8 * sum(spec.size for spec in (*block_specs, *self.outputs))
-        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or _MOST_BLOCKS))
+        usual = 32 if lanes else _CPU_DATASETS_PER_CALL // self.lanes
+        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or usual))
 
         def several_blocks(count: jax.Array, arrays: list[jax.Array], shared: dict[str, jax.Array]) -> list[jax.Array]:
             run = lambda block: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *block, *jax.tree.leaves(shared))

@@ -20,7 +20,7 @@ from jaxest.engine.verdict import Maximum, Role
 
 _FAST_STEPS = 40
 _FEWEST_HURRIED = 512
-_LONG, _SAMPLED = 1 << 17, 1 << 15
+_LONG = 1 << 17
 _CAUTIOUS: dict[str, Any] = {"damping": 100.0, "steps": 3_000}
 _FIRST_STARTS, _FURTHER_STARTS = 4, 24
 _COORDINATES_AT_ONCE = 1 << 15
@@ -104,7 +104,8 @@ def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:
         or (staged and staged.is_collapsed)
     ):
         return start
-    rows = np.linspace(0, datasets.lengths[0] - 1, _SAMPLED).astype(int)
+    sampled = 1 << int(datasets.lengths[0]).bit_length() - 4  # From a sixteenth to an eighth.
+    rows = np.linspace(0, datasets.lengths[0] - 1, sampled).astype(int)
     found = np.empty(start.shape)
     for k in range(datasets.count):
         sample = datasets.excerpt(k, rows)
