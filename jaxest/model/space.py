@@ -1,9 +1,9 @@
 """The solver's coordinates: one flat vector θ for the parameters that are estimated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,10 @@ from jax.scipy.special import logit
 from numpyro.distributions import biject_to
 
 from jaxest.distributions.conditions import comparisons
+from jaxest.model.fingerprint import fingerprint, remembered
 from jaxest.model.param import Param
+
+_VALUES_AT_ONCE = 1 << 12
 
 
 def to_natural(param: Param, free: Any) -> Array:
@@ -50,6 +53,18 @@ def to_free(param: Param, value: Any) -> Array:
 
 def _middle(param: Param) -> int:
     return (param.shape[-1] - 1) // 2
+
+
+_slopes = jax.jacfwd(to_natural, 1)
+
+
+def _for_each(function: Callable[[Param, Array], Array], param: Param, rows: np.ndarray) -> np.ndarray:
+    """Apply a transform to each row, a fixed number at a time, so that it is compiled once."""
+    code, mapped = fingerprint(param), jax.vmap(partial(function, param))
+    transform = mapped if code is None else remembered(code, (function,), lambda: jax.jit(mapped))
+    step = max(1, _VALUES_AT_ONCE // param.size**2)
+    padded = np.resize(np.asarray(rows, float), (max(1, -(-len(rows) // step)), step, *rows.shape[1:]))
+    return np.concatenate([transform(some) for some in padded])[: len(rows)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +140,7 @@ class Space:
         """Return the coordinates of one parameter for each of its ``values``, in NumPy; NaN outside its range."""
         param = self.params[name]
         if not param.is_interval:
-            return np.asarray(jax.vmap(lambda value: to_free(param, value))(values)).reshape(len(values), -1)
+            return _for_each(to_free, param, values).reshape(len(values), -1)
         (low, high), (has_low, has_high) = param.ends, param.has_ends
         if self.reparameterize:
             with np.errstate(all="ignore"):
@@ -154,12 +169,10 @@ class Space:
         """One parameter's values; and their derivatives, entry by entry for an interval and a Jacobian otherwise."""
         param, count = self.params[name], len(free)
         if not param.is_interval:
-            transform = lambda t: to_natural(param, t.reshape(self.shapes[name]))
-            free = np.clip(free, -1e300, 1e300)
-            jacobian = (
-                np.asarray(jax.vmap(jax.jacfwd(transform))(free)).reshape(count, param.size, -1) if slope else None
-            )
-            return np.array(jax.vmap(transform)(free)), jacobian
+            free = np.clip(free, -1e300, 1e300).reshape(count, *self.shapes[name])
+            if slope:
+                return free, _for_each(_slopes, param, free).reshape(count, param.size, -1)
+            return _for_each(to_natural, param, free), None
         (low, high), free = param.ends, free.reshape(count, *param.shape)
         has_low, has_high = param.has_ends
         with np.errstate(all="ignore"):

@@ -82,6 +82,11 @@ def rearranged(graph: Graph, name: str, settings: Mapping[str, Any], inputs: lis
             return [x]
         case "cumsum" | "cumprod" if not settings["reverse"]:
             return [np.frompyfunc(folds[name.removeprefix("cum")][0], 2, 1).accumulate(x, settings["axis"])]
+        case "scatter" | "scatter-add" if (places := _places(x.shape, inputs[1], settings)) is not None:
+            x = x.copy()
+            for place, update in zip(places, inputs[2].flat, strict=True):
+                x[place] = update if name == "scatter" else graph.add(x[place], update)
+            return [x]
         case "dot_general":
             return [_contract(graph, *inputs, *settings["dimension_numbers"])]
         case "cholesky" if x.ndim == 2 and len(x) <= _LARGEST_FACTORISED:
@@ -89,6 +94,16 @@ def rearranged(graph: Graph, name: str, settings: Mapping[str, Any], inputs: lis
         case "triangular_solve" if x.ndim == 2 and len(x) <= _LARGEST_FACTORISED:
             return [_triangular_solve(graph, x, inputs[1], settings)]
     return None
+
+
+def _places(shape: tuple[int, ...], indices: np.ndarray, settings: Mapping[str, Any]) -> list[tuple[int, ...]] | None:
+    """The entries that a scatter updates, if it takes them one by one and they are known and inside the array."""
+    layout = settings["dimension_numbers"]
+    is_by_entry = not layout.update_window_dims and layout.scatter_dims_to_operand_dims == tuple(range(len(shape)))
+    if not (is_by_entry and all(index.is_constant for index in indices.flat)):
+        return None
+    places = np.array([int(index.setting) for index in indices.flat], int).reshape(-1, len(shape))
+    return list(map(tuple, places)) if ((places >= 0) & (places < shape)).all() else None
 
 
 def _contract(graph: Graph, a: np.ndarray, b: np.ndarray, contracted: Any, batched: Any) -> np.ndarray:

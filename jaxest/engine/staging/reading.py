@@ -137,6 +137,9 @@ class Reader:
         if name in ("jit", "closed_call", "remat2", "checkpoint"):
             inner = settings.get("jaxpr") or settings["call_jaxpr"]
             return self.read(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs)
+        if name == "cond" and inputs[0].item().is_constant:
+            branch = settings["branches"][int(inputs[0].item().setting)]
+            return self.read(branch.jaxpr, branch.consts, inputs[1:])
         if name == "custom_jvp_call":
             return self._read_custom(equation, inputs)
         if name in _SAME:
