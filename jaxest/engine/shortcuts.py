@@ -1,4 +1,4 @@
-"""Routes straight to a maximum at a wall or a kink, for objectives whose graph shows that it is likely to be there.
+"""Routes straight to a maximum, for objectives whose graph shows that it is the only one or is at a wall or a kink.
 
 A route leaves what it cannot verify as NOT_CONVERGED, for the next one and in the end for the general search.
 """
@@ -15,6 +15,7 @@ from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
 from jaxest.engine.search import SAME_HEIGHT, Search, climbs
 from jaxest.engine.staging import relaxing
+from jaxest.engine.staging.concavity import is_concave
 from jaxest.engine.staging.graph import CannotStage
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
@@ -27,13 +28,21 @@ Route = Callable[[Problem, np.ndarray, np.ndarray], Maximum]  # From the dataset
 def routes_for(objective: Objective) -> list[Route]:
     """Return the routes that are worth trying, quickest first."""
     routes: list[Route] = []
-    if objective.staged is not None and (relaxations := nonsmooth.relaxations(objective)):
+    if objective.staged is None:
+        return routes
+    if not objective.cache["start"].is_unimodal and is_concave(objective.staged.expression):
+        return [_by_one_climb]
+    if relaxations := nonsmooth.relaxations(objective):
         with contextlib.suppress(CannotStage):
             if corners.plan_for(objective):
                 routes.append(_by_order_statistics)
             if len(relaxations) == 1 and relaxing.is_never_smooth(objective.calculus, objective.staged.expression):
                 routes.append(_by_rounding)
     return routes
+
+
+def _by_one_climb(problem: Problem, index: np.ndarray, start: np.ndarray) -> Maximum:
+    return Maximum.of(problem.solve(start, index, steps=40), start, {})
 
 
 def _by_order_statistics(problem: Problem, index: np.ndarray, start: np.ndarray) -> Maximum:

@@ -5,12 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+import statsmodels.api as sm
 from jax.scipy.special import erfc, gammaln, i0e, xlogy
 from numpy.testing import assert_allclose
 from numpyro.distributions import constraints
 
 import jaxest as jx
 from jaxest.engine.problem import Problem
+from jaxest.engine.staging.concavity import is_concave
 
 REAL, POSITIVE = constraints.real, constraints.positive
 RNG = np.random.default_rng(0)
@@ -88,6 +90,7 @@ def assert_agrees_with_jax(problem, theta, rtol=1e-10):
         pytest.param(OWN_LOGITS, BINARY, False, id="own logits"),
         pytest.param(SPECIAL, Y, True, id="own special functions"),
         pytest.param(dist.Cauchy, np.tile(Y**9, 200), False, id="a product too long for one float"),
+        pytest.param(dist.MultivariateNormal, X[..., :2], False, id="covariance matrix"),
         pytest.param(HUBER, Y, False, id="own branches"),
         pytest.param(BUMP, Y, False, id="own mixture"),
         pytest.param(REGRESSION, jx.Data(COUNTS, {"X": X}, weights=WEIGHTS), False, id="long design"),
@@ -119,3 +122,34 @@ def test_a_loop_in_the_log_density_is_differentiated():
     squares = np.sum(Y**2, axis=1) / 4
     assert_allclose(local.value, -21 * np.log(2) / 2 - squares)
     assert_allclose([local.score[:, 0], local.information[:, 0, 0]], [squares - 21 / 2, squares])
+
+
+@pytest.mark.parametrize(
+    ("log_density", "is_proved"),
+    [
+        (lambda y, a, b: y * (a + b * y) - jax.nn.softplus(a + b * y), True),
+        (lambda y, a, b: jnp.where(y > 1, jax.nn.log_sigmoid(a), -((y - a - b) ** 2) / y**2), True),
+        (lambda y, a, b: y * a - jnp.exp(jnp.exp(a) - b), True),
+        (lambda y, a, b: -y * jnp.exp(a + b), False),  # Convex where y is negative.
+        (lambda y, a, b: -jnp.exp(-jnp.exp(a) - b), False),
+        (lambda y, a, b: -((y - a * b) ** 2), False),
+        (lambda y, a, b: -((y - jnp.exp(a)) ** 2) - b**2, False),
+        (lambda y, a, b: jnp.where(y > a, -(a**2), -(b**2)), False),
+        (lambda y, a, b: jnp.where(y > a, -(b**2), -jnp.inf), False),
+    ],
+)
+def test_concavity_is_claimed_only_where_it_holds_for_any_data(log_density, is_proved):
+    objective = Problem.of(jx.Model(log_density, {"a": REAL, "b": REAL}), Y).objective
+    assert is_concave(objective.staged.expression) == is_proved
+
+
+def test_a_concave_log_density_is_fitted_from_the_origin_or_else_by_the_search():
+    model = jx.Model(lambda y, x, a, b: y * (a + b * x) - jnp.exp(a + b * x) - gammaln(y + 1), {"a": REAL, "b": REAL})
+    x = X[..., 0]
+    counts = np.random.default_rng(2).poisson(np.array([[3.0], [1e4], [1e10]]) * np.exp(x))
+    fit = jx.fit(model, jx.Data(counts, {"x": x}))
+    expected = [
+        sm.GLM(*pair, sm.families.Poisson()).fit().params for pair in zip(counts, map(sm.add_constant, x), strict=True)
+    ]
+    assert not fit.status.any()
+    assert_allclose(np.column_stack([fit.params["a"], fit.params["b"]]), expected, rtol=1e-7)

@@ -13,7 +13,7 @@ from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node
 
 # From this length on, X @ beta stays one node, whose derivatives are matrix products.
 _LONG_PREDICTOR = 10
-_LARGEST_FACTORISED = 4
+_LARGEST_FACTORISED = 3  # The derivatives of a larger one take half a minute to compile.
 
 
 def of_nodes(value: Any) -> np.ndarray:

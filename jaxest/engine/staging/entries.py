@@ -18,8 +18,7 @@ from jaxest.engine.staging.graph import DATASET, Graph, Node, in_order
 from jaxest.engine.staging.reading import Reader
 from jaxest.numerics.one_loop import in_one_loop
 
-# The code grows as the cube of a matrix's side.
-_LARGEST_FUSED = 8
+_LARGEST_FUSED = 6  # The code grows as the cube of a matrix's side, and so does the time to compile it.
 
 
 @jax.tree_util.register_dataclass
