@@ -59,7 +59,7 @@ def follow(problem: Problem, index: np.ndarray, found: Maximum, start: np.ndarra
     path, is_unbounded = _sharpened(problem, start, smooths_kinks)
     found.settle(np.flatnonzero(is_unbounded), Status.NO_MAXIMUM, Role.FLAT)
     found.value[is_unbounded] = np.inf
-    is_trusted = _is_trusted(path, _SOFTEST_TRUSTED)
+    is_trusted = _is_trusted(path, _SOFTEST_TRUSTED) & ~_still_rises(problem, path)
     if (rows := np.flatnonzero(~is_trusted & ~is_unbounded & np.isfinite(path.last.value))).size:
         _move_up(problem, found, rows, path.last.theta[rows])
     if not (rows := np.flatnonzero(is_trusted & ~is_unbounded)).size:
@@ -103,6 +103,12 @@ def _move_up(problem: Problem, found: Maximum, rows: np.ndarray, theta: np.ndarr
 
 def _is_trusted(path: _Path, softest: float) -> np.ndarray:
     return path.last.converged & path.before.converged & (path.softness < 2 * softest)
+
+
+def _still_rises(problem: Problem, path: _Path) -> np.ndarray:
+    """A bounded objective changes only in proportion to the softness."""
+    allowed = 1e-2 + 100 * path.earlier * (problem.datasets.n_obs + np.abs(path.last.value))
+    return path.last.value > path.before.value + allowed
 
 
 def _coarseness(solution: Solution) -> np.ndarray:
@@ -173,10 +179,7 @@ def _sharpened(problem: Problem, start: np.ndarray, smooths_kinks: bool) -> tupl
         reached, goal = path.softness[rows], np.where(is_straight, _SHARPEST_IF_STRAIGHT, _SHARPEST)
         softness[rows] = np.maximum(reached * np.where(is_straight, 1e-3, 0.1), goal)
         is_going[rows] = (is_good | guesses) & (reached > 2 * goal)
-    # A bounded objective has all but stopped changing with the softness by now.
-    allowed = 1 + 10 * path.earlier * (problem.datasets.n_obs + np.abs(last.value))
-    keeps_rising = _is_trusted(path, 1e-2 * _SOFTEST_TRUSTED) & (last.value > path.before.value + allowed)
-    return path, is_unbounded | keeps_rising
+    return path, is_unbounded | (_is_trusted(path, 1e-2 * _SOFTEST_TRUSTED) & _still_rises(problem, path))
 
 
 def _settle_kinks(problem: Problem, index: np.ndarray, outcome: Maximum, rows: np.ndarray) -> None:

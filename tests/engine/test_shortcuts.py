@@ -103,9 +103,11 @@ def test_uniform_data_far_from_zero_are_no_pole():
 
 def test_a_flat_top_that_ends_at_a_censored_value_has_its_midpoint():
     y = np.array([1.35401004, 1.30711114, 2.49221941, 1.0370042, 1.13533081, 2.03019811, 1.77454822, 2.73767851])
-    fit = jx.fit(dist.Laplace, jx.Data(y * np.arange(1, 41)[:, None], right_censored=np.tile(y == y[6], (40, 1))))
-    assert (fit.status == Status.CONVERGED).all()
-    np.testing.assert_allclose(fit.params["loc"], np.arange(1, 41) * (y[0] + y[6]) / 2, rtol=1e-6)
+    units, weights = np.arange(1, 41), np.ones((40, 8))
+    weights[-1] = 0.015 * (y == y[0])  # One light row has no maximum, though its likelihood rises slowly.
+    fit = jx.fit(dist.Laplace, jx.Data(np.outer(units, y), weights=weights, right_censored=np.tile(y == y[6], (40, 1))))
+    assert fit.status.tolist() == 39 * [Status.CONVERGED] + [Status.NO_MAXIMUM]
+    np.testing.assert_allclose(fit.params["loc"][:-1], units[:-1] * (y[0] + y[6]) / 2, rtol=1e-6)
 
 
 def test_a_frontier_far_from_zero_is_found_or_left_open():
