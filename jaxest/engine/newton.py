@@ -139,17 +139,15 @@ def climb(local: Callable[[Array], Local], start: Any, controls: Controls, repor
 
     def goes_on(state: _State) -> Array:
         now = _Progress(*rows_of(state.progress))
-        is_climbing, may_leave = (
-            now.verdict == _CLIMBING,
-            together(settings.is_hurried) * now.turns >= _FEWEST_HURRIED_TURNS,
-        )
+        is_climbing = now.verdict == _CLIMBING
+        may_leave = (together(settings.is_hurried) > 0) & (now.turns >= _FEWEST_HURRIED_TURNS)
         counts = [x.astype(float) for x in (is_climbing, is_climbing & ~may_leave)]
         climbing, unhurried = lax.reduce(counts, [0.0, 0.0], lambda a, b: [a[0] + b[0], a[1] + b[1]], (0,))
         return (unhurried > 0) | (climbing > lanes // 8)
 
     def turn(state: _State) -> _State:
         there = local(together(state.trial))
-        if is_fused(size):  # A loop cannot overwrite its inputs, so XLA would copy each entry in a step of its own.
+        if is_fused(size):  # A turn cannot overwrite its inputs. XLA would copy each entry apart, on other threads.
             state = copied(state._replace(inverse=None))
         if not (is_fused(size) and isinstance(there.information, Entries)):
             there = lax.optimization_barrier(together(there))  # Else each reader evaluates it again.

@@ -29,7 +29,8 @@ def is_resident(value: Any) -> bool:
     if not is_jax(value) or isinstance(value, jax.core.Tracer):
         return False
     first, *others = value.devices()
-    return is_accelerator(first) and not others and value.size > 1 and jnp.isdtype(value.dtype, _REAL_KINDS)
+    is_there = has_accelerator() and is_accelerator(first) and not others  # Kernels are made for the default backend.
+    return is_there and value.size > 1 and jnp.isdtype(value.dtype, _REAL_KINDS)
 
 
 def is_jax(value: Any) -> bool:

@@ -16,7 +16,9 @@ def three_results(inputs):
     return [lax.select(is_chosen, x, 2 * x), x > 0, 1.5]
 
 
-def test_floats_truths_and_constants_also_under_vmap():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_floats_truths_and_constants_also_under_vmap(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     found = jax.jit(jax.vmap(lambda x: in_one_loop(three_results, [x, x < 1], 3)))(X)
     for result, expected in zip(found, [np.where(X < 1, X, 2 * X), X > 0, np.full(X.shape, 1.5)], strict=True):
         assert_array_equal(result, expected, strict=True)
