@@ -210,9 +210,7 @@ def run_blocks(
     for length, positions in buckets(datasets, index if count else None, is_padded):
         compiled, total = compiled_for(length), count if positions is None else len(positions) * bool(count)
         shared = {name: _padded(array, length) for name, array in datasets.shared.items()}
-        # A few calls for each core even out their loads, unless there is too little work to pay for them.
-        per_core = math.ceil(total / compiled.lanes / core_count())
-        step = compiled.lanes * min(compiled.blocks_per_call, max(2, min(per_core, 8), math.ceil(per_core / 3)))
+        step = compiled.lanes * _blocks_in_a_call(total / compiled.lanes, compiled.blocks_per_call)
         parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
         tasks += [(compiled, shared, part if positions is None else positions[part]) for part in parts]
     results = [np.empty((count, *spec.shape[1:]), spec.dtype, order) for spec in compiled.outputs]
@@ -228,6 +226,12 @@ def run_blocks(
 
     run_all(work, range(len(tasks)), label)
     return jax.tree.unflatten(compiled.output_layout, results)
+
+
+def _blocks_in_a_call(blocks: float, most: int) -> int:
+    """Give each core as many calls as the others; two even out their loads, if there is work enough to pay for them."""
+    per_core = max(2, math.ceil(blocks / core_count()))
+    return math.ceil(per_core / max(math.ceil(per_core / most), 1 + (per_core > 16)))
 
 
 def _padded(shared: np.ndarray, length: int) -> np.ndarray:

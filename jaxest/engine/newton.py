@@ -21,7 +21,7 @@ FARTHEST_CURVED = 300.0
 _LONGEST_CURVED_STEP = 3.0
 _LEAST_DAMPING = 1e-12
 _BOLD_AFTER = 10  # Steps after which the basin is chosen, so that damping need not begin high.
-_FEWEST_HURRIED_TURNS = 4  # Before that, another turn is cheaper than a fresh start for those left behind.
+_NEARLY_THERE = 1e-6  # A decrement from which one more turn is cheaper than a fresh start.
 _COARSEST = 0.05
 _LARGEST_INFLATION = 1e9
 
@@ -140,7 +140,7 @@ def climb(local: Callable[[Array], Local], start: Any, controls: Controls, repor
     def goes_on(state: _State) -> Array:
         now = _Progress(*rows_of(state.progress))
         is_climbing = now.verdict == _CLIMBING
-        may_leave = (together(settings.is_hurried) > 0) & (now.turns >= _FEWEST_HURRIED_TURNS)
+        may_leave = (together(settings.is_hurried) > 0) & ~(now.decrement < _NEARLY_THERE)
         counts = [x.astype(float) for x in (is_climbing, is_climbing & ~may_leave)]
         climbing, unhurried = lax.reduce(counts, [0.0, 0.0], lambda a, b: [a[0] + b[0], a[1] + b[1]], (0,))
         return (unhurried > 0) | (climbing > lanes // 8)
