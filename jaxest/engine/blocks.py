@@ -21,7 +21,7 @@ from jaxest.engine.threads import core_count, run_all
 from jaxest.model.datasets import MASKS, Datasets
 
 _ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
-_BYTES_PER_CALL, _CPU_DATASETS_PER_CALL = 1 << 23, 1 << 13
+_BYTES_PER_CALL, _PAGE_BYTES = 12 << 20, 1 << 12
 _CPU_BLOCK_VALUES, _CPU_LANES = 1 << 16, 128
 _ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
 
@@ -74,6 +74,8 @@ class Compiled:
         The most datasets that it pays to put in a block on a CPU.
     lanes, blocks_per_call
         Upper limits, for kernels that take long for each dataset.
+    order
+        "F" keeps each entry of an output together for all datasets, where NumPy works on it fastest.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class Compiled:
         cpu_lanes: int,
         lanes: int | None = None,
         blocks_per_call: int | None = None,
+        order: Any = "C",
     ) -> None:
         datasets, given, inputs = example
         rows = 1 + (datasets.offsets is None)
@@ -99,7 +102,7 @@ class Compiled:
             jax.tree.map(shape_of, inputs),
         )
         self._specs, self._layout = jax.tree.flatten(per_dataset)
-        self._names, self.length = sorted(columns), length
+        self._names, self.length, self.order = sorted(columns), length, order
 
         is_cpu = jax.default_backend() == "cpu"
         values, most = (
@@ -123,20 +126,22 @@ class Compiled:
         traced, outputs = jax.make_jaxpr(one_block, return_shape=True)(block_specs, shared_specs)
         self.outputs, self.output_layout = jax.tree.flatten(outputs)
         block_bytes = 8 * sum(spec.size for spec in (*block_specs, *self.outputs))
-        usual = 32 if lanes else _CPU_DATASETS_PER_CALL // self.lanes
-        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or usual))
+        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or (32 if lanes else 64)))
 
         def several_blocks(count: jax.Array, arrays: list[jax.Array], shared: dict[str, jax.Array]) -> list[jax.Array]:
             run = lambda block: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *block, *jax.tree.leaves(shared))
             if self.blocks_per_call == 1:
-                return run(arrays)
+                return list(map(self._turned, run(arrays)))
 
             def turn(k: jax.Array, results: list[jax.Array]) -> list[jax.Array]:
-                at: Any = {"start_index": k * self.lanes, "axis": 0, "allow_negative_indices": False}
+                at: Any = {"start_index": k * self.lanes, "allow_negative_indices": False}
                 answers = run([lax.dynamic_slice_in_dim(x, slice_size=self.lanes, **at) for x in arrays])
-                return [lax.dynamic_update_slice_in_dim(x, new, **at) for x, new in zip(results, answers, strict=True)]
+                return [
+                    lax.dynamic_update_slice_in_dim(x, self._turned(new), axis=(x.ndim - 1) * (order == "F"), **at)
+                    for x, new in zip(results, answers, strict=True)
+                ]
 
-            empty = [lax.full((self.capacity, *spec.shape[1:]), 0, spec.dtype) for spec in self.outputs]
+            empty = [self._turned(lax.full((self.capacity, *spec.shape[1:]), 0, spec.dtype)) for spec in self.outputs]
             return lax.fori_loop(0, count, turn, empty)
 
         # Only a block too large to share a call is left to XLA's threads.
@@ -170,7 +175,10 @@ class Compiled:
                     outputs, self._is_warm = self._function(np.int64(blocks), arrays, shared), True
             else:
                 outputs = self._function(np.int64(blocks), arrays, shared)
-            return [np.asarray(output)[:count] for output in outputs]
+            return [self._turned(np.asarray(output))[:count] for output in outputs]
+
+    def _turned(self, array: Any) -> Any:
+        return array.T if self.order == "F" else array
 
 
 @contextmanager
@@ -180,7 +188,7 @@ def _aligned_arrays(count: int, specs: list[Any]) -> Iterator[list[np.ndarray]]:
     needed = sum(sizes) + _ALIGNMENT * (len(sizes) + 1)
     is_pooled = needed <= 2 * _BYTES_PER_CALL
     try:
-        memory = _spare_memory.pop() if is_pooled else np.empty(needed, np.uint8)
+        memory = _spare_memory.pop() if is_pooled else _mapped_memory(needed)
     except IndexError:
         memory = np.empty(2 * _BYTES_PER_CALL, np.uint8)
     arrays, start = [], -memory.ctypes.data % _ALIGNMENT
@@ -192,6 +200,13 @@ def _aligned_arrays(count: int, specs: list[Any]) -> Iterator[list[np.ndarray]]:
         _spare_memory.append(memory)
 
 
+def _mapped_memory(size: int) -> np.ndarray:
+    """Have all cores touch the fresh pages."""
+    memory = np.empty(size, np.uint8)
+    run_all(lambda pages: pages.fill(0), np.array_split(memory[::_PAGE_BYTES], core_count()), "allocating")
+    return memory
+
+
 def run_blocks(
     compiled_for: Callable[[int], Compiled],
     datasets: Datasets,
@@ -201,7 +216,6 @@ def run_blocks(
     *,
     is_padded: bool,
     label: str,
-    order: Any = "C",
 ) -> Any:
     """Return a kernel's outputs for the datasets at ``index``, or for all; ``inputs`` have a row for each."""
     count = datasets.count if index is None else len(index)
@@ -213,7 +227,7 @@ def run_blocks(
         step = compiled.lanes * _blocks_in_a_call(total / compiled.lanes, compiled.blocks_per_call)
         parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
         tasks += [(compiled, shared, part if positions is None else positions[part]) for part in parts]
-    results = [np.empty((count, *spec.shape[1:]), spec.dtype, order) for spec in compiled.outputs]
+    results = [np.empty((count, *spec.shape[1:]), spec.dtype, compiled.order) for spec in compiled.outputs]
     devices = jax.local_devices() if len(tasks) > 1 else [None]
 
     def work(number: int) -> None:

@@ -180,6 +180,7 @@ class Problem:
                         lanes=lanes,
                         cpu_lanes=objective.lanes(length),
                         blocks_per_call=blocks_per_call,
+                        order=order,
                     )
             return objective.cache[key]
 
@@ -191,7 +192,6 @@ class Problem:
             index,
             is_padded=not self.model.is_joint,
             label=label,
-            order=order,
         )
 
     def solve(

@@ -155,9 +155,10 @@ class Space:
         slopes = [self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items()]
         if all(param.is_interval for param in self.params.values()):
             # With the datasets last, NumPy's inner loops are long.
-            slope = np.concatenate([np.zeros((0, len(theta))), *(slope.T for slope in slopes)])
-            scaled = covariance.T * slope[:, None]
-            scaled *= slope
+            scaled = covariance.T.copy()
+            for where, slope in zip(self.slices.values(), slopes, strict=True):
+                scaled[where] *= slope.T[:, None]
+                scaled[:, where] *= slope.T
             return scaled.T
         jacobian, row = np.zeros((len(theta), sum(param.size for param in self.params.values()), self.size)), 0
         for (name, param), slope in zip(self.params.items(), slopes, strict=True):
@@ -186,5 +187,6 @@ class Space:
                 )
             else:
                 rate = np.exp(free) if has_low else -np.exp(free)
-                value = (low if has_low else high) + rate
+                end = low if has_low else high
+                value = rate if slope or not end.any() else end + rate  # Fresh memory is dear in a large batch.
         return value, rate.reshape(count, -1)

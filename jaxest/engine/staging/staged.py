@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxest.engine.newton import EPSILON, Local
 from jaxest.engine.staging import functions
 from jaxest.engine.staging.calculus import Calculus, variables_of
+from jaxest.engine.staging.designs import design_products
 from jaxest.engine.staging.emission import Emitter, computed_from
 from jaxest.engine.staging.entries import Entries, positions, together
 from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Graph, Node, in_order
@@ -21,7 +22,6 @@ from jaxest.engine.staging.splitting import Splitter, Wall, splitter_for, sums_o
 
 # The information has the square of this many entries, and each is compiled on its own.
 _MOST_SCALARS = 16
-_TILE = 1_024
 _COSTS = {"call": 300, "elementwise": 5, "pow": 10, "exp": 0.8, "decay": 0.8, "log": 1, "log1p": 1, "softplus": 1.5}
 
 
@@ -116,32 +116,30 @@ class Staged:
             values = emit.per_dataset([self.totals.get(key, self._zero) for key in keys])
             return Entries(values, shape) if values else lax.full((*shape, lanes), 0.0)
 
-        score: Any = None
-        information: Any = None
-        if order > 0:
-            score = of_order(1)
-            if self.predictors:
-                score = jnp.zeros((self.size, lanes)).at[own].set(together(score))
-            for eta, slope in self.slopes.items():
-                score = score.at[np.array(eta.setting)].add(_project(emit, eta, slope, self.counted))
-        if order > 1:
-            information = of_order(2)
-            if self.predictors:
-                information = jnp.zeros((self.size, self.size, lanes)).at[np.ix_(own, own)].set(together(information))
-            for (eta, other), curvature in self.curvatures.items():
-                if not curvature.equals(0):
-                    is_scalar = other.op == "leaf"
-                    part = (
-                        _project(emit, eta, curvature, self.counted)[:, None]
-                        if is_scalar
-                        else _gram(emit, eta, other, curvature, self.counted)
-                    )
-                    rows, columns = eta.setting, other.setting[2:] if is_scalar else other.setting
-                    information = information.at[np.ix_(rows, columns)].add(part)
-                    if other is not eta:
-                        information = information.at[np.ix_(columns, rows)].add(part.swapaxes(0, 1))
+        score, information = (of_order(k) if k <= order else None for k in (1, 2))
+        if self.predictors and order > 0:
+            score, information = self._with_predictors(emit, own, *together((score, information)))
         value, noise = emit.per_dataset([self.totals[()], self.noise]) if with_value else (None, None)
         return Local(value, score, information, noise)
+
+    def _with_predictors(self, emit: Emitter, own: np.ndarray, in_scalars: Array, curvature: Any) -> tuple[Array, Any]:
+        """The whole score, and the information if ``curvature`` has its part in the scalars at ``own``."""
+        pairs = [] if curvature is None else [pair for pair, node in self.curvatures.items() if not node.equals(0)]
+        wanted: list[Any] = [(eta, slope, None) for eta, slope in self.slopes.items()]
+        wanted += [(eta, self.curvatures[eta, other], None if other.op == "leaf" else other) for eta, other in pairs]
+        products = iter(design_products(emit, self.counted, wanted))
+        score = jnp.zeros((self.size, emit.block.size)).at[own].set(in_scalars)
+        for eta in self.slopes:
+            score = score.at[np.array(eta.setting)].add(next(products))
+        if curvature is None:
+            return score, None
+        information = jnp.zeros((self.size, *score.shape)).at[np.ix_(own, own)].set(curvature)
+        for (eta, other), product in zip(pairs, products, strict=True):
+            part, columns = (product[:, None], other.setting[2:]) if other.op == "leaf" else (product, other.setting)
+            information = information.at[np.ix_(eta.setting, columns)].add(part)
+            if other is not eta:
+                information = information.at[np.ix_(columns, eta.setting)].add(part.swapaxes(0, 1))
+        return score, information
 
 
 def _is_broken(graph: Graph, walls: list[Wall]) -> Node:
@@ -150,32 +148,3 @@ def _is_broken(graph: Graph, walls: list[Wall]) -> Node:
     count = graph.sum(graph.one, graph.logical_or(*(node for node in failures if node.varies & ROW)))
     in_rows = graph.logical_not(graph.compare("eq", count, graph.zero))
     return graph.logical_or(in_rows, *(node for node in failures if not node.varies & ROW))
-
-
-def _design(emit: Emitter, predictor: Node) -> Any:
-    design = emit([predictor.args[0]])[0]
-    # Rows of weight 0 may hold anything, and 0 · NaN would spread it.
-    return design if emit.block.frequencies is None else jnp.where(emit.block.counted()[..., None], design, 0.0)
-
-
-def _project(emit: Emitter, predictor: Node, row: Node, counted: Node) -> Array:
-    """Xᵀv, as (q, B)."""
-    design, values = _design(emit, predictor), emit.weighted(*emit([row, counted]))
-    return (values @ design[0] if len(design) == 1 else jnp.einsum("bl,blq->bq", values, design)).T
-
-
-def _gram(emit: Emitter, left: Node, right: Node, row: Node, counted: Node) -> Array:
-    """XᵀWZ, as (q, r, B). Long datasets go a tile of rows at a time, so that WX never leaves the cache."""
-    operands = _design(emit, left), _design(emit, right), emit.weighted(*emit([row, counted]))
-
-    def product(x: Array, z: Array, weights: Array) -> Array:
-        scaled = x * weights[..., None]
-        return jnp.einsum("blq,lr->bqr", scaled, z[0]) if len(z) == 1 else jnp.einsum("blq,blr->bqr", scaled, z)
-
-    tiles, rest = divmod(emit.block.length, _TILE)
-    if tiles < 4 or rest:
-        return product(*operands).transpose(1, 2, 0)
-    add_tile = lambda k, total: total + product(*(lax.dynamic_slice_in_dim(x, k * _TILE, _TILE, 1) for x in operands))
-    return lax.fori_loop(
-        0, tiles, add_tile, jnp.zeros((emit.block.size, len(left.setting), len(right.setting)))
-    ).transpose(1, 2, 0)
