@@ -14,7 +14,6 @@ from jax import Array
 from jaxest.distributions import catalogue
 from jaxest.engine.objective import Objective, Prepared
 from jaxest.engine.staging.calculus import coordinates_of, variables_of
-from jaxest.engine.staging.emission import Emitter
 from jaxest.engine.staging.entries import Entries, by_dataset, is_fused
 from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
@@ -104,7 +103,7 @@ class FamilyStart:
     def __call__(self, prepared: Prepared) -> Array | Entries:
         """Return θ, (p, B), with zeros where it is not determined."""
         origin = jnp.zeros((self.size, prepared.block.size))
-        emit = Emitter(prepared.block, prepared.values, origin)
+        emit = prepared.emitter(origin)
         if self._regression:
             misfit = self._regression.local(emit, order=2, with_value=False)
             solve = lambda matrix, vector: solve_positive(matrix, vector, unroll=is_fused(self.size)).solution

@@ -8,7 +8,6 @@ from jax import Array, lax
 from jaxest.engine.block import Block
 from jaxest.engine.newton import Controls, Local, Solution, climb
 from jaxest.engine.objective import Objective
-from jaxest.engine.staging.emission import Emitter
 from jaxest.engine.staging.entries import apart, is_fused, together
 
 _FLAGS = 4  # The last fields of a Solution, which travel as the bits of one number.
@@ -27,7 +26,7 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array]
         start = lax.cond(jnp.isnan(start).any(), filled, lambda: held(start)) if family.is_costly else filled()
     controls = Controls(steps, free, np.array(is_curved, bool), tolerance, level, damping, is_hurried > 0)
     is_invalid = block.lengths == 0
-    for flag in Emitter(prepared.block, prepared.values).per_dataset(impossible):
+    for flag in prepared.emitter().per_dataset(impossible):
         is_invalid |= flag
     if block.frequencies is not None:
         is_invalid |= jnp.any(block.frequencies < 0, axis=1) | ~jnp.any(block.counted(), axis=1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxest.engine.block import Block
 from jaxest.engine.newton import EPSILON, Local
@@ -44,6 +44,11 @@ class Prepared(NamedTuple):
 
     block: Block
     values: dict[int, Array]
+    masks: frozenset[int]  # These are held as floats, which vectors of floats write and read faster than bytes.
+
+    def emitter(self, theta: Any = None) -> Emitter:
+        """Return what evaluates further nodes at θ, (p, B)."""
+        return Emitter(self.block, self.values | {k: lax.gt(self.values[k], 0.0) for k in self.masks}, theta)
 
 
 class Objective:
@@ -114,8 +119,12 @@ class Objective:
     def prepare(self, block: Block, also: Sequence[Node] = ()) -> Prepared:
         """Do the work that does not depend on θ, and in the same passes that for the nodes in ``also``."""
         kept = worth_keeping([*(self.staged.roots() if self.staged else ()), *also])
-        values = dict(zip((node.number for node in kept), Emitter(block)(kept), strict=True))
-        return Prepared(block.rows_only() if self.staged else _without_ignored_rows(block), values)
+        g, emit = self.graph, Emitter(block)
+        masks = frozenset(node.number for node in kept if node.op in ("and", "or"))
+        stored = [g.select(node, g.one, g.zero) if node.number in masks else node for node in kept]
+        emit.store(stored)
+        values = dict(zip((node.number for node in kept), emit(stored), strict=True))
+        return Prepared(block.rows_only() if self.staged else _without_ignored_rows(block), values, masks)
 
     def value(self, theta: Array, prepared: Prepared) -> Array:
         """Return the value, (B,), at θ, (p, B)."""
@@ -128,7 +137,7 @@ class Objective:
     def local_entries(self, theta: Array, prepared: Prepared, order: int = 2) -> Local:
         """Return `local`, with derivatives left as `Entries` where they were computed so."""
         if self.staged:
-            return self.staged.local(Emitter(prepared.block, prepared.values, theta), order)
+            return self.staged.local(prepared.emitter(theta), order)
         block = prepared.block
         one = functools.partial(self._unstaged, shared=block.shared, order=order)
         return jax.vmap(one, (1, 0, 0, 0), -1)(theta, block.given, block.columns, block.weights())

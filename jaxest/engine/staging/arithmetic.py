@@ -14,13 +14,6 @@ from jaxest.engine.staging.graph import PARAMETER, ROW, Node
 from jaxest.numerics import elementary
 from jaxest.numerics.one_loop import in_one_loop
 
-
-def _fast_in_rows(builtin: Callable[[Array], Array], fast: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """Once per dataset, the time to compile a function matters more than the time to run it."""
-    traced_once = jax.jit(fast)
-    return lambda x: traced_once(x) if np.ndim(x) > 1 and x.shape[1] > 1 else builtin(x)
-
-
 _OPERATIONS: dict[str, Callable[..., Array]] = {
     "add": lax.add,
     "deviation": lax.sub,
@@ -39,11 +32,13 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "and": lambda *conditions: functools.reduce(lax.bitwise_and, conditions),
     "or": lambda *conditions: functools.reduce(lax.bitwise_or, conditions),
     "truncate": jnp.trunc,
-    "exp": _fast_in_rows(lax.exp, elementary.exp),
-    "log": _fast_in_rows(lax.log, elementary.log),
-    "log1p": _fast_in_rows(lax.log1p, elementary.log1p),
+    "exp": lax.exp,
+    "log": lax.log,
+    "log1p": lax.log1p,
     "select": lambda *inputs: lax.select(*broadcast_together(inputs)),
 }
+# Once per dataset, the time to compile a function matters more than the time to run it.
+_IN_ROWS = _OPERATIONS | {name: jax.jit(getattr(elementary, name)) for name in ("exp", "log", "log1p")}
 WRAPPERS = ("custom", "log_gamma", "frozen", "linearised")  # Their value is their first argument.
 _OTHERS = ("constant", "product", "decay", "softplus", "logistic", *WRAPPERS)
 _ITERATIVE = ("igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "zeta", "polygamma")
@@ -61,6 +56,10 @@ def is_straight(node: Node) -> bool:
     return node.op in _OPERATIONS or node.op in _OTHERS
 
 
+def _operations_for(node: Node) -> dict[str, Callable[..., Array]]:
+    return _IN_ROWS if node.varies & ROW else _OPERATIONS
+
+
 class Arithmetic:
     """Evaluates elementwise nodes from ``known`` values, by node number, sharing what they have in common."""
 
@@ -74,7 +73,7 @@ class Arithmetic:
         if node.op == "gt" and node.args[0].equals(math.inf):
             return elementary.is_below_infinity(inputs[1])
         if node.op in _OPERATIONS:
-            return _OPERATIONS[node.op](*inputs)
+            return _operations_for(node)[node.op](*inputs)
         match node.op:
             case "constant":
                 return node.setting
@@ -121,13 +120,13 @@ class Arithmetic:
         return total
 
     def _logistic_function(self, node: Node, x: Any) -> Array:
-        size, powers = node.args[0].factors
+        (size, powers), operations = node.args[0].factors, _operations_for(node)
         key = (abs(size), *powers.items())  # One exponential serves x and -x.
-        decay = self.once("decay", key, lambda: _OPERATIONS["exp"](lax.neg(lax.abs(x))))
+        decay = self.once("decay", key, lambda: operations["exp"](lax.neg(lax.abs(x))))
         if node.op == "decay":
             return decay
         if node.op == "softplus":
-            return lax.add(lax.max(x, 0.0), self.once("log1p", key, lambda: _OPERATIONS["log1p"](decay)))
+            return lax.add(lax.max(x, 0.0), self.once("log1p", key, lambda: operations["log1p"](decay)))
         larger = self.once("larger", key, lambda: lax.div(1.0, lax.add(decay, 1.0)))
         return lax.select(lax.gt(x, 0.0), larger, lax.mul(decay, larger))
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxest.engine.block import Block
 from jaxest.engine.staging.arithmetic import Arithmetic, broadcast, broadcast_together, is_straight, operands_of
-from jaxest.engine.staging.graph import PARAMETER, ROW, Node, in_order
+from jaxest.engine.staging.graph import DATASET, PARAMETER, ROW, Node, in_order
 from jaxest.numerics.sums import row_sums
 
 _CHEAP = ("add", "deviation", "abs", "gt", "ge", "eq", "not")
@@ -94,6 +94,19 @@ class Emitter(Arithmetic):
                 for node in group:
                     self.values[node.number] = self._evaluate(node)
         return [self.values[root.number] for root in roots]
+
+    def store(self, roots: Sequence[Node]) -> None:
+        """Compute in one loop those of ``roots`` that are elementwise in a block's rows, if it has few inputs."""
+        is_inner = lambda node: node.varies & ROW and is_straight(node) and node.number not in self.values
+        wanted = [node for node in roots if node.varies & DATASET and is_inner(node)]
+        nodes = in_order(wanted, lambda node: operands_of(node) if is_inner(node) else ())
+        inputs = [node for node in nodes if not is_inner(node)]
+        arrays = [node for node in inputs if node.varies]
+        # The loop writes as many arrays as it reads, and a sum among them would take a pass of its own.
+        if wanted and len(arrays) <= len(wanted) + 1 and all(node.op in ("leaf", "counted") for node in arrays):
+            self(inputs)
+            self.evaluate_together(list(filter(is_inner, nodes)), wanted)
+            self._needed_per_row.update(node.number for node in wanted)
 
     def per_dataset(self, roots: Sequence[Node]) -> list[Array]:
         """Return values that no row affects, each as (B,)."""
