@@ -58,8 +58,8 @@ def close_gumbel_of_minima(x: Array, mean: Mean, is_event: Array | bool) -> tupl
     (loc, scale), centre = gumbel_of_minima(x, mean), mean(x)
     share = mean(jnp.where(is_event, 1.0, 0.0))
     at_events = mean(jnp.where(is_event, x - centre, 0.0)) / (share * scale)
-    u = (x - centre) * (1 / scale)
-    total, *sums = (mean(jnp.exp(u) * u**power) for power in range(5))
+    weight = jnp.exp((x - centre) * (1 / scale))
+    total, *sums = (mean(weight * (x - centre) ** power) * (1 / scale) ** power for power in range(5))
     moments, series = [each / total for each in sums], list[Any]()  # Those of K'(1 + shift), from the cumulants.
     for n, moment in enumerate(moments):
         lower = sum(series[k] * moments[n - 1 - k] / math.factorial(n - k) for k in range(n))

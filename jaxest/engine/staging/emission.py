@@ -141,7 +141,8 @@ class Emitter(Arithmetic):
     def _summand(self, node: Node) -> Array:
         expression, mask = node.args
         size, powers = expression.factors
-        data = [x for x, n in powers.items() if x.op == "leaf" and x.varies & ROW and n > 0 for _ in range(n)]
+        is_data = lambda x: x.op in ("leaf", "add") and x.varies & ROW and not x.is_mixed
+        data = [x for x, n in powers.items() if is_data(x) and n > 0 for _ in range(n)]
         rest = [(x, n) for x, n in powers.items() if x not in data]
         if self.block.frequencies is not None or mask.op != "counted" or size != 1 or len(rest) > 1 or not data:
             return self.weighted(self.values[expression.number], self.values[mask.number])
