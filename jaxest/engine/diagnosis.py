@@ -77,7 +77,12 @@ class Diagnosis:
             )
         self.midway[rows] = self.found.anchor[rows]
         is_level = self._is_level(rows) & (self.found.status[rows] == Status.NOT_CONVERGED)
-        self._climb(rows[is_level & ~self.last.is_exhausted[rows]], steps=_LONG_CLIMB // 4, level=_LEVEL_AT_LAST)
+        if (rows := rows[is_level & ~self.last.is_exhausted[rows]]).size:
+            end = self.problem.solve(self.midway[rows], self.index[rows], steps=_LONG_CLIMB // 4, level=_LEVEL_AT_LAST)
+            # Where a formula cancels, a climb may wander on rounding errors, and gain nothing beyond them.
+            is_noisier = end.noise > np.maximum(2 * self.last.noise[rows], LEVEL)
+            has_strayed = is_noisier & (end.value - end.noise < self.found.value[rows])
+            self._adopt(rows[~has_strayed], Solution(*(x[~has_strayed] for x in end)))
 
     def _is_unbounded(self, rows: np.ndarray, has_had_time: bool = True) -> np.ndarray:
         """Whether a peak has sharpened past what floats resolve, or still rises absurdly far from where it began."""

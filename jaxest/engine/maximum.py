@@ -168,7 +168,8 @@ def _best_of(problem: Problem, index: np.ndarray, starts: np.ndarray, **options:
     """Return the best outcome of several starts, the earliest among equals, and whether any ended elsewhere."""
     all_ends, rows = climbs(problem, index, starts, **{"steps": 2 * _FAST_STEPS} | options), np.arange(len(index))
     is_sound = all_ends.converged & ~all_ends.is_collinear & ~all_ends.is_exhausted
-    heights = np.nan_to_num(all_ends.value, nan=-np.inf, neginf=-np.inf)
+    with np.errstate(invalid="ignore"):  # A climb that strays where the formula cancels is high only by its rounding.
+        heights = np.nan_to_num(all_ends.value - all_ends.noise, nan=-np.inf, neginf=-np.inf)
 
     def highest(among: np.ndarray) -> np.ndarray:
         scores = np.where(among, heights, -np.inf)
@@ -184,7 +185,8 @@ def _best_of(problem: Problem, index: np.ndarray, starts: np.ndarray, **options:
     is_higher = heights[rows, other] > found.value + SAME_HEIGHT
     if (some := np.flatnonzero(has_sound & is_higher & ~all_ends.is_exhausted[rows, other])).size:
         _keep_better(found, some, outcome(some, other[some]))
-    return found, (heights < heights.max(axis=1, keepdims=True) - SAME_HEIGHT).any(axis=1)
+    at_most = heights + 2 * np.nan_to_num(all_ends.noise, posinf=0.0) * ~all_ends.is_exhausted
+    return found, (at_most < heights.max(axis=1, keepdims=True) - SAME_HEIGHT).any(axis=1)
 
 
 def _keep_better(found: Maximum, rows: np.ndarray, other: Maximum) -> None:

@@ -60,6 +60,8 @@ def test_underdispersed_counts_are_poisson(is_written_plainly):
     assert fit.params["mean"] == pytest.approx(y.mean(), rel=1e-6)
     assert fit.se["mean"] == pytest.approx(np.sqrt(y.mean() / len(y)), rel=1e-4)
     assert fit.loglik == pytest.approx(stats.poisson.logpmf(y, y.mean()).sum(), abs=1e-5)
+    batch = np.random.default_rng(0).binomial(10, 0.7, (300, 12))  # Rounding misleads only a few climbs.
+    assert (jx.fit(model, batch[batch.var(axis=1) < 0.9 * batch.mean(axis=1)]).status == Status.BOUNDARY).all()
 
 
 def test_light_tails_make_a_t_normal():
