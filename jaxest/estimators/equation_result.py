@@ -27,6 +27,7 @@ class EquationResult(WaldResult):
         The number of observations in each dataset.
     """
 
+    cov: np.ndarray = dataclasses.field()
     method: str
     n_obs: np.ndarray
     _positions: np.ndarray  # Each dataset's place in the batch that was estimated, which `_explain` takes.

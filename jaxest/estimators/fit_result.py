@@ -15,7 +15,7 @@ from jaxest.estimators import bias, paths, reasons, refits, scoring
 from jaxest.estimators.bootstrap_result import Bootstrap
 from jaxest.estimators.equation_result import EquationResult
 from jaxest.estimators.likelihood_result import LikelihoodResult
-from jaxest.estimators.natural import natural_covariance, natural_estimates
+from jaxest.estimators.natural import natural_covariance, natural_errors, natural_estimates
 from jaxest.estimators.result import read_only
 from jaxest.inference import wald
 from jaxest.model.censoring import Scheme
@@ -38,20 +38,19 @@ class Fit(LikelihoodResult):
         The number of Newton or scoring steps.
     """
 
+    _covariance_of_theta: np.ndarray
     is_scored: bool = False
 
     @classmethod
     def of(cls, problem: Problem, maximum: Maximum, covariance: np.ndarray, kind: str, **fields: Any) -> Fit:
         """Return the fit for a maximum, with this covariance of θ."""
         datasets, params = problem.datasets, problem.model.params
-        shape, cov = datasets.batch_shape, natural_covariance(problem, maximum, covariance)
-        with np.errstate(invalid="ignore"):
-            se = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
+        shape, se = datasets.batch_shape, natural_errors(problem, maximum, covariance)
         return cls(
             params={name: x.reshape(shape + x.shape[1:]) for name, x in natural_estimates(problem, maximum).items()},
             se=wald.unflatten(se, {name: param.shape for name, param in params.items()}, shape),
             status=maximum.status.reshape(shape),
-            cov=cov.reshape(shape + cov.shape[1:]),
+            _covariance_of_theta=covariance,
             ranges=params,
             batch_shape=shape,
             labels=datasets.labels,
@@ -62,6 +61,11 @@ class Fit(LikelihoodResult):
             covariance=kind,
             **fields,
         )
+
+    @functools.cached_property
+    def cov(self) -> np.ndarray:
+        flat = natural_covariance(self.problem, self.maximum, self._covariance_of_theta)
+        return read_only(flat.reshape(self.batch_shape + flat.shape[1:]))
 
     @functools.cached_property
     def loglik(self) -> np.ndarray:
@@ -142,7 +146,8 @@ class Fit(LikelihoodResult):
     def _fields_at(self, positions: np.ndarray) -> dict[str, Any]:
         problem = self.problem.take(positions)
         problem = problem.on(dataclasses.replace(problem.datasets, batch_shape=positions.shape), problem.given)
-        return super()._fields_at(positions) | {"problem": problem, "maximum": self.maximum.take(positions)}
+        covariance = self._covariance_of_theta[positions.ravel()]
+        return {"problem": problem, "maximum": self.maximum.take(positions), "_covariance_of_theta": covariance}
 
     def _title(self) -> str:
         return f"Maximum-likelihood fit of {self.problem.model.name}"

@@ -47,6 +47,18 @@ def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) 
         values[where] = np.where(is_there, nearest, values[where])
 
 
+def natural_errors(problem: Problem, maximum: Maximum, covariance: np.ndarray) -> np.ndarray:
+    """Return the roots of `natural_covariance`'s diagonal, without the rest of it if each term is one coordinate."""
+    space = problem.space
+    with np.errstate(invalid="ignore"):
+        if len(space.params) < len(problem.model.params) or not all(x.is_interval for x in space.params.values()):
+            return np.sqrt(np.diagonal(natural_covariance(problem, maximum, covariance), axis1=1, axis2=2))
+        errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        for where, slope in zip(space.slices.values(), space.slopes(maximum.anchor), strict=True):
+            errors[:, where] *= slope
+    return np.abs(errors, out=errors)
+
+
 def natural_covariance(problem: Problem, maximum: Maximum, covariance: np.ndarray) -> np.ndarray:
     """Return the covariance of every term: 0 for those that are held, and NaN for those without a standard error."""
     space, params = problem.space, problem.model.params

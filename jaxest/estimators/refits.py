@@ -15,7 +15,7 @@ from jaxest.engine.status import Status
 from jaxest.engine.threads import run_each
 from jaxest.engine.verdict import Maximum
 from jaxest.estimators.bootstrap_result import Bootstrap
-from jaxest.estimators.natural import natural_covariance, natural_estimates
+from jaxest.estimators.natural import natural_errors, natural_estimates
 from jaxest.estimators.resampled import LeftOut
 from jaxest.inference import wald
 from jaxest.inference.interval import choose
@@ -194,6 +194,5 @@ def _estimate(fit: LikelihoodResult, datasets: Datasets, index: np.ndarray) -> n
 
 def _table(problem: Problem, found: Maximum) -> np.ndarray:
     """Return each term's estimate and then its standard error, which is 0 where it has none, lest it seem failed."""
-    with np.errstate(invalid="ignore"):
-        se = np.sqrt(np.einsum("mii->mi", natural_covariance(problem, found, found.covariance)))
+    se = natural_errors(problem, found, found.covariance)
     return np.hstack([wald.flatten(natural_estimates(problem, found)), np.where(np.isnan(se), 0.0, se)])

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,8 +32,12 @@ class WaldResult(Result):
     """
 
     status: np.ndarray = dataclasses.field()
-    cov: np.ndarray
     ranges: Mapping[str, Param]
+
+    if TYPE_CHECKING:  # A subclass supplies it as a field, or as a cached property.
+
+        @property
+        def cov(self) -> np.ndarray: ...
 
     def interval(
         self,

@@ -1,7 +1,7 @@
 """The solver's coordinates: one flat vector θ for the parameters that are estimated."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -150,9 +150,13 @@ class Space:
                     values = np.log(high - values)
         return values.reshape(len(values), -1)
 
+    def slopes(self, theta: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each parameter's derivatives: entry by entry for an interval, and a Jacobian otherwise."""
+        return (self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items())
+
     def natural_covariance(self, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Carry a covariance of θ over to the parameters' entries, in order, by the delta method."""
-        slopes = [self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items()]
+        slopes = list(self.slopes(theta))
         if all(param.is_interval for param in self.params.values()):
             # With the datasets last, NumPy's inner loops are long.
             scaled = covariance.T.copy()
@@ -167,7 +171,7 @@ class Space:
         return jacobian @ covariance @ jacobian.swapaxes(1, 2)
 
     def _natural(self, name: str, free: np.ndarray, slope: bool = False) -> tuple[np.ndarray, Any]:
-        """One parameter's values; and their derivatives, entry by entry for an interval and a Jacobian otherwise."""
+        """One parameter's values; or their derivatives, as in `slopes`."""
         param, count = self.params[name], len(free)
         if not param.is_interval:
             free = np.clip(free, -1e300, 1e300).reshape(count, *self.shapes[name])

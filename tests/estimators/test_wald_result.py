@@ -18,6 +18,8 @@ COV = np.array([[0.04, 0.01, 0.0], [0.01, 0.09, 0.02], [0.0, 0.02, 0.01]])
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Given(WaldResult):
+    cov: np.ndarray
+
     def _reason(self, flat_index):
         return "As given."
 
