@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -17,28 +17,15 @@ import numpy as np
 from jax import lax
 
 from jaxest.engine.block import Block
+from jaxest.engine.buffers import BYTES_PER_CALL, Buffers
+from jaxest.engine.compiler import jit_for_cpu
 from jaxest.engine.threads import core_count, run_all
 from jaxest.model.datasets import MASKS, Datasets
 
-_ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
-_BYTES_PER_CALL, _PAGE_BYTES = 12 << 20, 1 << 12
 _CPU_BLOCK_VALUES, _CPU_LANES = 1 << 16, 128
 _ACCELERATOR_BLOCK_VALUES, _ACCELERATOR_LANES = 1 << 24, 1 << 16
 
-# Reassociation lets a fused pass over the rows vectorise all its sums. NaN, inf, division and libm keep their meaning.
-FAST_SUMS = {
-    "xla_cpu_enable_fast_math": True,
-    "xla_cpu_fast_math_honor_nans": True,
-    "xla_cpu_fast_math_honor_infs": True,
-    "xla_cpu_fast_math_honor_division": True,
-    "xla_cpu_fast_math_honor_functions": True,
-    "xla_cpu_prefer_vector_width": 512,
-}
-# Host threads take whole blocks. Staging has hoisted what is worth it; XLA would add arrays that overflow the cache.
-_ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion"}
-
 Kernel = Callable[[Block, Any], Any]
-_spare_memory: list[np.ndarray] = []
 
 
 def padded_length(length: int, is_ragged: bool) -> int:
@@ -70,8 +57,12 @@ class Compiled:
         Takes a `Block` and a pytree of inputs that lead with B, and returns such a pytree.
     example
         Datasets, given values and inputs of the layout.
+    fast_sums
+        Whether the compiler may reassociate arithmetic.
     cpu_lanes
         The most datasets that it pays to put in a block on a CPU.
+    is_alone
+        Whether it is for one dataset, which a block would fill with copies of itself.
     lanes, blocks_per_call
         Upper limits, for kernels that take long for each dataset.
     order
@@ -84,8 +75,9 @@ class Compiled:
         length: int,
         example: tuple[Datasets, Mapping[str, np.ndarray], Any],
         *,
-        options: Mapping[str, Any],
+        fast_sums: bool,
         cpu_lanes: int,
+        is_alone: bool,
         lanes: int | None = None,
         blocks_per_call: int | None = None,
         order: Any = "C",
@@ -114,6 +106,8 @@ class Compiled:
         self.lanes = min(1 << max(0, (values // width).bit_length() - 1), lanes or most)
         if is_cpu and not lanes and self.lanes >= 32:  # Arrays a power of two apart compete for the same cache lines.
             self.lanes -= 8
+        self.fewest = 2 * self.lanes  # No fewer datasets are worth another thread.
+        self.lanes = 1 if is_cpu and is_alone else self.lanes
 
         def one_block(arrays: list[jax.Array], shared: dict[str, jax.Array]) -> Any:
             columns, given, lengths, inputs = jax.tree.unflatten(self._layout, arrays)
@@ -126,7 +120,7 @@ class Compiled:
         traced, outputs = jax.make_jaxpr(one_block, return_shape=True)(block_specs, shared_specs)
         self.outputs, self.output_layout = jax.tree.flatten(outputs)
         block_bytes = 8 * sum(spec.size for spec in (*block_specs, *self.outputs))
-        self.blocks_per_call = max(1, min(_BYTES_PER_CALL // block_bytes, blocks_per_call or (32 if lanes else 64)))
+        self.blocks_per_call = max(1, min(BYTES_PER_CALL // block_bytes, blocks_per_call or (32 if lanes else 64)))
 
         def several_blocks(count: jax.Array, arrays: list[jax.Array], shared: dict[str, jax.Array]) -> list[jax.Array]:
             run = lambda block: jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *block, *jax.tree.leaves(shared))
@@ -144,9 +138,13 @@ class Compiled:
             empty = [self._turned(lax.full((self.capacity, *spec.shape[1:]), 0, spec.dtype)) for spec in self.outputs]
             return lax.fori_loop(0, count, turn, empty)
 
-        # Only a block too large to share a call is left to XLA's threads.
-        options = {**options, **(_ONE_THREAD if self.blocks_per_call > 1 else {})}
-        self._function = jax.jit(several_blocks, compiler_options=options if is_cpu else None)
+        shape = {"lanes": self.lanes, "blocks": self.blocks_per_call}
+        self._function = (
+            jit_for_cpu(several_blocks, traced.jaxpr, fast_sums=fast_sums, **shape)
+            if is_cpu
+            else jax.jit(several_blocks)
+        )
+        self._buffers = Buffers(self.capacity, self._specs)
         self._first_call = threading.Lock()
         self._is_warm = False
 
@@ -161,50 +159,26 @@ class Compiled:
         """Return the outputs for the datasets at ``index``, with their given values, lengths and inputs."""
         count = len(per_dataset[0])
         blocks = -(-count // self.lanes)
-        with _aligned_arrays(self.capacity, self._specs) as arrays:
-            for k, name in enumerate(self._names):
-                arrays[k] = datasets.filled(name, index, arrays[k])
-            for source, array in zip(per_dataset, arrays[len(self._names) :], strict=True):
-                array[:count] = source
-            if count % self.lanes:  # Spare lanes repeat the last dataset, and so finish with it.
-                for array in arrays:
-                    if isinstance(array, np.ndarray):  # One made on an accelerator is full already.
-                        array[count : blocks * self.lanes] = array[count - 1]
-            if not self._is_warm:
-                with self._first_call:  # Other threads wait for this compilation rather than repeat it.
-                    outputs, self._is_warm = self._function(np.int64(blocks), arrays, shared), True
-            else:
-                outputs = self._function(np.int64(blocks), arrays, shared)
-            return [self._turned(np.asarray(output))[:count] for output in outputs]
+        memory, arrays = self._buffers.borrow()
+        for k, name in enumerate(self._names):
+            arrays[k] = datasets.filled(name, index, arrays[k])
+        for k, source in enumerate(per_dataset, len(self._names)):
+            arrays[k][:count] = source
+        if count % self.lanes:  # Spare lanes repeat the last dataset, and so finish with it.
+            for array in arrays:
+                if isinstance(array, np.ndarray):  # One made on an accelerator is full already.
+                    array[count : blocks * self.lanes] = array[count - 1]
+        if not self._is_warm:
+            with self._first_call:  # Other threads wait for this compilation rather than repeat it.
+                outputs, self._is_warm = self._function(np.int64(blocks), arrays, shared), True
+        else:
+            outputs = self._function(np.int64(blocks), arrays, shared)
+        fetched = [self._turned(np.asarray(output))[:count] for output in outputs[: len(self.outputs)]]
+        self._buffers.give_back(memory)
+        return fetched
 
     def _turned(self, array: Any) -> Any:
         return array.T if self.order == "F" else array
-
-
-@contextmanager
-def _aligned_arrays(count: int, specs: list[Any]) -> Iterator[list[np.ndarray]]:
-    """Lend arrays from memory that is already mapped, as fresh pages cost more than the copy into them."""
-    sizes = [count * spec.size * spec.dtype.itemsize for spec in specs]
-    needed = sum(sizes) + _ALIGNMENT * (len(sizes) + 1)
-    is_pooled = needed <= 2 * _BYTES_PER_CALL
-    try:
-        memory = _spare_memory.pop() if is_pooled else _mapped_memory(needed)
-    except IndexError:
-        memory = np.empty(2 * _BYTES_PER_CALL, np.uint8)
-    arrays, start = [], -memory.ctypes.data % _ALIGNMENT
-    for spec, size in zip(specs, sizes, strict=True):
-        arrays.append(np.ndarray((count, *spec.shape), spec.dtype, memory, start))
-        start += size + -size % _ALIGNMENT
-    yield arrays
-    if is_pooled:
-        _spare_memory.append(memory)
-
-
-def _mapped_memory(size: int) -> np.ndarray:
-    """Have all cores touch the fresh pages."""
-    memory = np.empty(size, np.uint8)
-    run_all(lambda pages: pages.fill(0), np.array_split(memory[::_PAGE_BYTES], core_count()), "allocating")
-    return memory
 
 
 def run_blocks(
@@ -224,17 +198,17 @@ def run_blocks(
     for length, positions in buckets(datasets, index if count else None, is_padded):
         compiled, total = compiled_for(length), count if positions is None else len(positions) * bool(count)
         shared = {name: _padded(array, length) for name, array in datasets.shared.items()}
-        step = compiled.lanes * _blocks_in_a_call(total / compiled.lanes, compiled.blocks_per_call)
+        step = _call_size(total, compiled)
         parts = [slice(start, min(start + step, total)) for start in range(0, total, step)]
         tasks += [(compiled, shared, part if positions is None else positions[part]) for part in parts]
     results = [np.empty((count, *spec.shape[1:]), spec.dtype, compiled.order) for spec in compiled.outputs]
-    devices = jax.local_devices() if len(tasks) > 1 else [None]
+    devices = jax.local_devices() if len(tasks) > 1 else []
 
     def work(number: int) -> None:
         compiled, shared, where = tasks[number]
         chosen = where if index is None else index[where]
         per_dataset = [array[chosen] for array in by_dataset] + [array[where] for array in by_position]
-        with jax.default_device(devices[number % len(devices)] if len(devices) > 1 else None):
+        with jax.default_device(devices[number % len(devices)]) if len(devices) > 1 else nullcontext():
             for result, output in zip(results, compiled(datasets, chosen, per_dataset, shared), strict=True):
                 result[where] = output
 
@@ -242,10 +216,13 @@ def run_blocks(
     return jax.tree.unflatten(compiled.output_layout, results)
 
 
-def _blocks_in_a_call(blocks: float, most: int) -> int:
+def _call_size(count: int, compiled: Compiled) -> int:
     """Give each core as many calls as the others; two even out their loads, if there is work enough to pay for them."""
-    per_core = max(2, math.ceil(blocks / core_count()))
-    return math.ceil(per_core / max(math.ceil(per_core / most), 1 + (per_core > 16)))
+    if count <= compiled.fewest:
+        return compiled.capacity
+    per_core = max(compiled.fewest, count / core_count())
+    calls = max(math.ceil(per_core / compiled.capacity), 1 + (per_core > 8 * compiled.fewest))
+    return compiled.lanes * math.ceil(per_core / calls / compiled.lanes)
 
 
 def _padded(shared: np.ndarray, length: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from jaxest.engine.objective import Objective
 from jaxest.engine.staging.entries import apart, is_fused, together
 
 _FLAGS = 4  # The last fields of a Solution, which travel as the bits of one number.
+_BITS = 1 << np.arange(_FLAGS, dtype=np.uint8)[:, None]
 _NOISIEST_ROW = 1e-4
 
 
-def solve(objective: Objective, block: Block, inputs: tuple[Array, Array, Array], is_curved: tuple[bool, ...]) -> Array:
+def solve(objective: Objective, block: Block, inputs: tuple[Array, ...], is_curved: tuple[bool, ...]) -> Array:
     """Climb from a start whose NaN entries the family fills in, and return the solution as one table."""
-    start, free, (steps, tolerance, level, damping, is_hurried) = (x.T for x in inputs)
+    start, free, tolerance, (steps, level, damping, is_hurried) = (x.T for x in inputs)
     family = objective.cache.get("start")
     impossible = [objective.staged.is_impossible] if objective.staged else []
     prepared = objective.prepare(block, [*(family.roots if family else ()), *impossible])
@@ -53,14 +54,8 @@ def unpack(table: np.ndarray, size: int) -> Solution:
     """Return the solution that `solve` packed, as views of its table."""
     end = size + 1 + size * size
     covariance = table[:, size + 1 : end].reshape(len(table), size, size)
-    flags = table[:, -1].astype(np.uint8)
-    return Solution(
-        table[:, :size],
-        table[:, size],
-        covariance,
-        *table[:, end:-1].T,
-        *(flags & 1 << bit > 0 for bit in range(_FLAGS)),
-    )
+    flags = (table[:, -1].astype(np.uint8) & _BITS).astype(bool)
+    return Solution(table[:, :size], table[:, size], covariance, *table.T[end:-1], *flags)
 
 
 def values(objective: Objective, block: Block, inputs: tuple[Array, Array]) -> Array:
@@ -70,7 +65,8 @@ def values(objective: Objective, block: Block, inputs: tuple[Array, Array]) -> A
 
     def fill(k: Array, table: Array) -> Array:
         at = objective.local(points[k], prepared, order=0)
-        return table.at[k].set(jnp.stack([jnp.where(jnp.isfinite(at.value), at.value, -jnp.inf), at.noise]))
+        pair = jnp.stack([jnp.where(jnp.isfinite(at.value), at.value, -jnp.inf), at.noise])
+        return lax.dynamic_update_index_in_dim(table, pair, k, 0)
 
     return lax.fori_loop(0, wanted[0], fill, jnp.zeros((len(points), 2, block.size))).T
 

@@ -17,6 +17,7 @@ from jaxest.engine.staging.calculus import coordinates_of
 from jaxest.engine.status import Status
 from jaxest.engine.validity import impossible_rows
 from jaxest.engine.verdict import Maximum, Role
+from jaxest.model.layout import constant
 
 _FAST_STEPS = 40
 _FEWEST_HURRIED = 512
@@ -56,20 +57,20 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
 def _by_climbing(problem: Problem, start: np.ndarray | None, restarts: int | None) -> Maximum:
     count, family = problem.datasets.count, problem.family_start
     is_given = np.zeros(problem.space.size, bool) if start is None else ~np.isnan(start).any(axis=0)
-    start = np.broadcast_to(np.nan, (count, problem.space.size)) if start is None else start
-    needs_one_climb = family.is_unimodal or is_given.all() or restarts == 0
-    if not (needs_one_climb and (family.covers | is_given).all()) or restarts:
+    start = constant(np.nan, count, problem.space.size) if start is None else start
+    needs_one_climb = family.is_unimodal or all(is_given) or restarts == 0
+    if not (needs_one_climb and all(family.covers | is_given)) or restarts:
         found = Maximum.empty(count, problem.space.size, problem.given)
         for index in _slabs(problem, np.arange(count)):
             found.put(
                 index, _searched(problem, index, start[index], 1 if needs_one_climb else _FIRST_STARTS, restarts or 0)
             )
         return found
-    if family.is_unimodal and not is_given.any():
+    if family.is_unimodal and not any(is_given):
         start = _from_a_sample(problem, start)
     solution = _fast_pass(problem, start, {} if family.is_unimodal else _CAUTIOUS)
     found = Maximum.of(solution, start, problem.given)
-    for index in _slabs(problem, np.flatnonzero(found.status)):
+    for index in _slabs(problem, found.status.nonzero()[0]):
         first = _diagnosed(problem, index, start[index], Solution(*(x[index] for x in solution)))
         found.put(index, _retried(problem, index, start[index], first))
     return found
@@ -120,7 +121,7 @@ def _fast_pass(problem: Problem, start: np.ndarray, options: dict[str, Any]) -> 
     """Blocks do not wait for stragglers, which start again together and so take the same path as they would alone."""
     options = {"steps": _FAST_STEPS} | options
     solution = problem.solve(start, is_hurried=len(start) > _FEWEST_HURRIED, **options)
-    if (late := np.flatnonzero(solution.is_cut_short)).size:
+    if (late := solution.is_cut_short.nonzero()[0]).size:
         for array, new in zip(solution, problem.solve(start[late], late, **options), strict=True):
             array[late] = new
     return solution

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine import kernels
-from jaxest.engine.blocks import FAST_SUMS, Compiled, run_blocks
+from jaxest.engine.blocks import Compiled, run_blocks
 from jaxest.engine.coefficients import coefficients_of
 from jaxest.engine.family_start import FamilyStart
 from jaxest.engine.newton import LEVEL, TOLERANCE, Local, Solution
@@ -24,6 +24,7 @@ from jaxest.engine.traced import identity_of
 from jaxest.model.binding import bind
 from jaxest.model.datasets import MASKS, Datasets
 from jaxest.model.fingerprint import fingerprint
+from jaxest.model.layout import constant
 from jaxest.model.likelihood import provided, row_loglik
 from jaxest.model.model import Model
 from jaxest.model.space import Space
@@ -33,7 +34,6 @@ MAX_PARAMETERS = 1_000
 _KEPT_OBJECTIVES = 128
 _VALUES_PER_CALL = 16
 _ORIGIN, _AXES = "#origin", "#axes"
-_SECOND = np.eye(5)[1]
 
 _objectives: OrderedDict[Hashable, Objective] = OrderedDict()
 _building = threading.RLock()
@@ -56,6 +56,8 @@ class Problem:
         What else differs by dataset, (count, ...): fixed and integer parameters, and the arrays of `plus`.
     integers
         The names of the integer parameters that are estimated.
+    is_alone
+        Whether the user gave one dataset and not a batch. Its kernels are compiled for one.
     """
 
     model: Model
@@ -63,6 +65,7 @@ class Problem:
     space: Space
     given: Mapping[str, np.ndarray]
     integers: tuple[str, ...] = ()
+    is_alone: bool = False
     rows: Callable[[Mapping[str, Array], Mapping[str, Array]], Array] | None = None
     terms: tuple[Term, ...] = ()
     built: dict[Hashable, Objective] = dataclasses.field(default_factory=dict, repr=False)
@@ -85,10 +88,11 @@ class Problem:
                 f"The model has {space.size:,} free parameters; a dense Hessian is limited to {MAX_PARAMETERS:,}. "
                 "Fit groups as separate datasets, or hold some parameters with fixed=."
             )
-        return cls(model, datasets, space, given, integers)
+        return cls(model, datasets, space, given, integers, is_alone=not datasets.batch_shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "built": {}}  # Compiled code stays in its process.
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {**fields, "built": {}}  # Compiled code stays in its process.
 
     def plus(self, term: Term, **per_dataset: np.ndarray) -> Problem:
         """Return the problem with ``term(theta, params, per_dataset)`` added once for each dataset."""
@@ -115,14 +119,14 @@ class Problem:
         """Return the same objective for other datasets. Without ``given``, they are as many, or replace one."""
         if given is None:
             given = {name: np.broadcast_to(x, (datasets.count, *x.shape[1:])) for name, x in self.given.items()}
-        return dataclasses.replace(self, datasets=datasets, given=given)
+        return dataclasses.replace(self, datasets=datasets, given=given, is_alone=self.is_alone and datasets.count == 1)
 
     def take(self, index: np.ndarray) -> Problem:
         """Return the problem for some of its datasets."""
         index = np.ravel(index)
         return self.on(self.datasets.take(index), {name: x[index] for name, x in self.given.items()})
 
-    @property
+    @functools.cached_property
     def objective(self) -> Objective:
         """The objective; for a joint model, that of the first dataset's length."""
         return self._objective(max(1, int(self.datasets.lengths[0])))
@@ -135,9 +139,9 @@ class Problem:
     def derived(self, read: Callable[[Objective], Any]) -> Any:
         """Return ``read(objective)``, worked out once. It may add nodes to the graph, which threads share."""
         objective = self.objective
-        with _building:
-            if read not in objective.cache:
-                objective.cache[read] = read(objective)
+        if read not in objective.cache:
+            with _building:
+                objective.cache.setdefault(read, read(objective))
         return objective.cache[read]
 
     def term_names(self) -> dict[str, tuple[str, ...]]:
@@ -165,9 +169,11 @@ class Problem:
         """
         leaves, layout = jax.tree.flatten(inputs)
         shapes = tuple((x.shape[1:], x.dtype) for x in leaves)
+        is_alone = self.is_alone and lanes != 1  # A kernel of one lane serves batches too.
 
         def compiled_for(length: int) -> Compiled:
-            objective, key = self._objective(length), (kernel, static, length, layout, shapes, lanes, blocks_per_call)
+            objective = self._objective(length) if self.model.is_joint else self.objective
+            key = kernel, static, length, layout, shapes, is_alone, lanes, blocks_per_call
             with _building:
                 if key not in objective.cache:
                     bound = lambda block, inputs: kernel(objective, block, inputs, *static)
@@ -176,9 +182,10 @@ class Problem:
                         bound,
                         length,
                         example,
-                        options=FAST_SUMS if fast_sums else {},
+                        fast_sums=fast_sums,
                         lanes=lanes,
                         cpu_lanes=objective.lanes(length),
+                        is_alone=is_alone,
                         blocks_per_call=blocks_per_call,
                         order=order,
                     )
@@ -207,12 +214,11 @@ class Problem:
         is_hurried: bool = False,
     ) -> Solution:
         """Climb from ``start``; see `Controls`. The family fills in NaN entries. Invalid data get the value NaN."""
-        settings = np.broadcast_to(
-            np.array([steps, 0, level, damping, is_hurried]) + np.multiply.outer(tolerance, _SECOND), (len(start), 5)
-        )
-        inputs = start, np.broadcast_to(True if free is None else free, start.shape), settings
-        is_curved = self.space.is_curved & (_AXES not in self.given)
-        table = self.run(kernels.solve, inputs, index, (tuple(is_curved.tolist()),), order="F")
+        settings = constant([steps, level, damping, is_hurried], len(start))
+        tolerance = tolerance if np.ndim(tolerance) else constant(tolerance, len(start))
+        free = constant(True, *start.shape) if free is None else np.broadcast_to(free, start.shape)
+        is_curved = (False,) * self.space.size if _AXES in self.given else tuple(self.space.is_curved.tolist())
+        table = self.run(kernels.solve, (start, free, tolerance, settings), index, (is_curved,), order="F")
         return kernels.unpack(table, self.space.size)
 
     def values(self, theta: np.ndarray, index: np.ndarray | None = None) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Find and describe the row that makes a dataset impossible under a model."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,17 +52,23 @@ def explain_invalid(problem: Problem, dataset: int) -> str:
         return "The data are impossible under the model at every parameter value. Check them against its support."
     cells = {name: column[row] for name, column in problem.datasets.rows(dataset).items()}
     given = {name: x[dataset] for name, x in problem.given.items() if name in model.params}
-    observation, facts = problem.datasets.describe_row(dataset, row), {}
-
-    def inspect(theta: Array, known: dict[str, Array]) -> Array:  # Traced, so that NumPyro does not validate.
-        values = {**problem.space.constrain(theta), **known}
-        facts["support"] = model.describe_support(values)
-        return jnp.all(jnp.array([True, *model.argument_conditions(values)]))
-
-    has_arguments = np.any(jax.jit(jax.vmap(inspect, (0, None)))(points[0], given | covariates_of(cells)))
+    observation, (are_valid, facts) = problem.datasets.describe_row(dataset, row), _inspector(problem)
+    has_arguments = np.any(are_valid(points[0], given | covariates_of(cells)))
     if not has_arguments:
         return f"The distribution's arguments are invalid at {observation}. Check that row's covariates, and fixed=."
     if LOW in cells and cells[Y] == cells[LOW]:
         return f"{observation} is at the lower truncation limit, and only values above it can be seen. Lower the limit."
     support = f"the support of {model.name}, which is {facts['support']}" if facts["support"] else "the model's support"
     return f"{observation} is outside {support}. Correct or remove it, or choose a model that allows it."
+
+
+def _inspector(problem: Problem) -> tuple[Callable[..., Array], dict[str, str]]:
+    """Whether the distribution's arguments are valid at each θ; and its support in words, once that has been called."""
+    model, space, facts = problem.model, problem.space, {}
+
+    def inspect(theta: Array, known: dict[str, Array]) -> Array:  # Traced, so that NumPyro does not validate.
+        values = {**space.constrain(theta), **known}
+        facts["support"] = model.describe_support(values)
+        return jnp.all(jnp.array([True, *model.argument_conditions(values)]))
+
+    return problem.objective.cache.setdefault(_inspector, (jax.jit(jax.vmap(inspect, (0, None))), facts))

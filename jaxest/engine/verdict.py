@@ -12,6 +12,8 @@ import numpy as np
 from jaxest.engine.newton import Solution
 from jaxest.engine.status import Status
 
+_NOT_CONVERGED = np.int8(Status.NOT_CONVERGED)
+
 
 class Role(enum.IntEnum):
     """What became of one coordinate."""
@@ -57,8 +59,7 @@ class Maximum:
     @classmethod
     def of(cls, solution: Solution, origin: np.ndarray, given: Mapping[str, np.ndarray]) -> Maximum:
         """Accept what the solver verified; the rest is NOT_CONVERGED until more is known."""
-        is_sound = solution.converged & ~solution.is_collinear & ~solution.is_exhausted
-        status = (~is_sound).view(np.int8) * np.int8(Status.NOT_CONVERGED)
+        status = (~solution.converged | solution.is_collinear | solution.is_exhausted) * _NOT_CONVERGED
         theta, roles = solution.theta, np.zeros(solution.theta.shape, np.int8)
         arrays = solution.value, solution.covariance, status, roles, solution.iterations
         return cls(theta, theta.copy("K"), origin.copy("F"), *arrays, given)
@@ -71,6 +72,10 @@ class Maximum:
         return cls(
             theta, anchor, origin, np.empty(count), np.empty((count, size, size)), status, roles, np.empty(count), given
         )
+
+    def has_trouble(self) -> bool:
+        """Return whether any outcome is other than a smooth maximum in the interior."""
+        return bool(np.count_nonzero(self.status) or np.count_nonzero(self.roles))
 
     def take(self, index: Any) -> Maximum:
         """Return the outcome for some of the datasets."""

@@ -18,6 +18,7 @@ from jaxest.estimators.moment_equations import Equations, Matched
 from jaxest.model.binding import covariate_names
 from jaxest.model.datasets import HIGH, LOW, MASKS
 from jaxest.model.expectation import RESOLUTIONS, method_of
+from jaxest.model.layout import constant
 
 _RAN_AWAY = 12.0  # A log or logit that has moved this far without settling is on its way to an edge.
 _NEAR_EDGE, _AT_EDGE = 20.0, 28.0
@@ -55,7 +56,7 @@ def moments(
     problem = Problem.of(model, data, fixed)
     _refuse_unsuitable(problem)
     equations, first = moment_equations.choose(problem), given_start(problem, start)
-    first = np.broadcast_to(np.nan if first is None else first, (problem.datasets.count, problem.space.size))
+    first = constant(np.nan, problem.datasets.count, problem.space.size) if first is None else first
     found = _solve(problem, equations, first)
     status = np.zeros(problem.datasets.count, np.int8)
     troubled = np.flatnonzero(~(found.converged & np.isfinite(found.loglik)))
@@ -153,8 +154,7 @@ def _hold_at_edge(
         found.theta[index], found.covariance[index], is_solved = held.theta, held.covariance, held.converged
     found.theta[index] = np.where(at_edge, np.copysign(np.inf, direction), found.theta[index])
     found.covariance[index] = np.where(at_edge[:, None] | at_edge[:, :, None], np.nan, found.covariance[index])
-    is_interval = all(param.is_interval for param in problem.space.params.values())
-    return np.where(is_solved & is_interval, Status.BOUNDARY, Status.NO_MAXIMUM)
+    return np.where(is_solved & problem.space.is_entrywise, Status.BOUNDARY, Status.NO_MAXIMUM)
 
 
 def _example(problem: Problem) -> dict[str, Any]:

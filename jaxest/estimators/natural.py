@@ -16,7 +16,7 @@ def natural_estimates(problem: Problem, maximum: Maximum) -> dict[str, np.ndarra
     """Return every parameter, held ones included, as (count, *shape)."""
     space = problem.space
     estimates = natural_limits(space, maximum)
-    if maximum.status.any() or maximum.roles.any():
+    if maximum.has_trouble():
         for name, param in space.params.items():
             if param.is_interval:
                 roles, flat = maximum.roles[:, space.slices[name]], estimates[name].reshape(len(maximum.theta), -1)
@@ -51,9 +51,9 @@ def natural_errors(problem: Problem, maximum: Maximum, covariance: np.ndarray) -
     """Return the roots of `natural_covariance`'s diagonal, without the rest of it if each term is one coordinate."""
     space = problem.space
     with np.errstate(invalid="ignore"):
-        if len(space.params) < len(problem.model.params) or not all(x.is_interval for x in space.params.values()):
+        if len(space.params) < len(problem.model.params) or not space.is_entrywise:
             return np.sqrt(np.diagonal(natural_covariance(problem, maximum, covariance), axis1=1, axis2=2))
-        errors = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+        errors = np.sqrt(covariance.diagonal(0, 1, 2))
         for where, slope in zip(space.slices.values(), space.slopes(maximum.anchor), strict=True):
             errors[:, where] *= slope
     return np.abs(errors, out=errors)
@@ -62,8 +62,7 @@ def natural_errors(problem: Problem, maximum: Maximum, covariance: np.ndarray) -
 def natural_covariance(problem: Problem, maximum: Maximum, covariance: np.ndarray) -> np.ndarray:
     """Return the covariance of every term: 0 for those that are held, and NaN for those without a standard error."""
     space, params = problem.space, problem.model.params
-    is_troubled = maximum.status.any() or maximum.roles.any()
-    if is_troubled and not all(param.is_interval for param in space.params.values()):
+    if not space.is_entrywise and maximum.has_trouble():
         # A coordinate at an edge is held there, and the entries that it shares with others keep their errors.
         is_edge = maximum.roles == Role.EDGE
         is_held = is_edge[:, :, None] | is_edge[:, None, :]

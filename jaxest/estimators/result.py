@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
+_MUTABLE = dict, np.ndarray
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result(abc.ABC):
@@ -56,9 +58,10 @@ class Result(abc.ABC):
         def status(self) -> np.ndarray: ...
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name != "coords":
-                object.__setattr__(self, name, read_only(value))
+        fields = vars(self)
+        for name, value in fields.items():
+            if isinstance(value, _MUTABLE) and name != "coords":
+                fields[name] = read_only(value)
 
     @property
     def terms(self) -> list[str]:
@@ -211,7 +214,7 @@ def read_only(value: Any) -> Any:
     if value.ndim == 0:
         return value[()]
     view = value.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

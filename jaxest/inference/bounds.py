@@ -238,7 +238,7 @@ def _inverse(experiment: Experiment, matrices: np.ndarray) -> np.ndarray:
 def _slopes(experiment: Experiment) -> np.ndarray:
     """The derivatives of the parameters' entries with respect to θ."""
     space = experiment.space
-    if all(param.is_interval for param in space.params.values()):
+    if space.is_entrywise:
         return np.eye(space.size)[None]
     return np.stack([jax.jacfwd(partial(entries_at, space))(theta) for theta in experiment.theta])
 

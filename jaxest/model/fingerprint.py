@@ -1,5 +1,6 @@
 """Recognise a function that must compute what it did before, without the cost of tracing it."""
 
+import dataclasses
 import dis
 import functools
 import hashlib
@@ -45,6 +46,25 @@ def remembered(code: Hashable | None, details: tuple, compute: Callable[[], Answ
     if not slot:
         slot.append(compute())
     return slot[0]
+
+
+def jitted(function: Callable[..., Any], model: Any) -> Callable[..., Any]:
+    """Return ``function(model, *arrays)`` compiled, once for all models with one ``fingerprint()``."""
+    code = model.fingerprint()
+    if code is None:
+        return jax.jit(functools.partial(function, model))
+    return functools.partial(_call, function, _Known(model, code))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Known:
+    model: Any = dataclasses.field(compare=False)
+    code: Hashable
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _call(function: Callable[..., Any], known: _Known, *arrays: Any) -> Any:
+    return function(known.model, *arrays)
 
 
 @functools.lru_cache(maxsize=_KEPT_ANSWERS)

@@ -18,9 +18,10 @@ from jaxest.model.origin import HIGH, INTERVAL, LEFT, LOW, RIGHT, UPPER, WEIGHTS
 Columns = dict[str, np.ndarray]
 
 
-def constant(value: int, count: int) -> np.ndarray:
-    """Return `count` copies of an integer as a read-only view, several times faster than ``broadcast_to``."""
-    return np.ndarray((count,), np.int64, np.int64(value).tobytes(), strides=(0,))
+def constant(value: Any, *shape: int) -> np.ndarray:
+    """Return a number or an array repeated along leading axes, as ``broadcast_to`` does at several times the cost."""
+    entry = np.asarray(value, order="C")
+    return np.ndarray(shape + entry.shape, entry.dtype, entry.tobytes(), 0, (0,) * len(shape) + entry.strides)
 
 
 def sum_by_dataset(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

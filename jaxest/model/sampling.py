@@ -14,7 +14,7 @@ from numpyro.distributions import Distribution, ExpandedDistribution
 from jaxest.distributions import additions, catalogue
 from jaxest.model import inversion
 from jaxest.model.devices import library_of, to_few_sizes
-from jaxest.model.fingerprint import remembered
+from jaxest.model.fingerprint import jitted, remembered
 from jaxest.model.likelihood import provided
 from jaxest.model.model import Model
 from jaxest.numerics.bisection import first_float_where
@@ -177,12 +177,16 @@ def _truncated(
 
 def _by_tails(model: Model, values: Grid, shape: Shape, rng: np.random.Generator, ends: Ends) -> np.ndarray:
     low, high = ends
-    between = jax.jit(lambda y: over_grid(lambda one: model.log_probability_between(*one), (low, y, values)))
+    between = functools.partial(jitted(_log_probabilities, model), values, low)
     observable = np.asarray(between(high))
     if not np.isfinite(observable).all():
         raise _nothing_inside(ends, ~np.isfinite(observable))
     target = observable - rng.standard_exponential(shape)
     return first_float_where(lambda y: (y >= high) | ((y > low) & (np.asarray(between(y)) >= target)), shape)
+
+
+def _log_probabilities(model: Model, values: Grid, low: Any, high: Any) -> Any:
+    return over_grid(lambda one: model.log_probability_between(*one), (low, high, values))
 
 
 def _nothing_inside(ends: Ends, is_empty: np.ndarray) -> ValueError:

@@ -1,7 +1,7 @@
 """The solver's coordinates: one flat vector θ for the parameters that are estimated."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logit
 from numpyro.distributions import biject_to
+from scipy.special import expit
 
 from jaxest.distributions.conditions import comparisons
 from jaxest.model.fingerprint import fingerprint, remembered
@@ -55,7 +56,7 @@ def _middle(param: Param) -> int:
     return (param.shape[-1] - 1) // 2
 
 
-_slopes = jax.jacfwd(to_natural, 1)
+_jacobian = jax.jacfwd(to_natural, 1)
 
 
 def _for_each(function: Callable[[Param, Array], Array], param: Param, rows: np.ndarray) -> np.ndarray:
@@ -105,6 +106,11 @@ class Space:
         return sum(map(math.prod, self.shapes.values()))
 
     @cached_property
+    def is_entrywise(self) -> bool:
+        """Whether each coordinate is one entry of a parameter, mapped on its own."""
+        return all(param.is_interval for param in self.params.values())
+
+    @cached_property
     def is_curved(self) -> np.ndarray:
         """Which coordinates are logs, logits or the like: free of units, and with an edge at each infinity."""
         is_curved = np.zeros(self.size, bool)
@@ -134,7 +140,8 @@ class Space:
 
     def natural(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         """Return the parameters for each row of ``theta``, in NumPy; an infinite coordinate gives the edge."""
-        return {name: self._natural(name, theta[:, where])[0] for name, where in self.slices.items()}
+        with np.errstate(all="ignore"):
+            return {name: self._values(name, theta[:, where]) for name, where in self.slices.items()}
 
     def free(self, name: str, values: np.ndarray) -> np.ndarray:
         """Return the coordinates of one parameter for each of its ``values``, in NumPy; NaN outside its range."""
@@ -150,14 +157,15 @@ class Space:
                     values = np.log(high - values)
         return values.reshape(len(values), -1)
 
-    def slopes(self, theta: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each parameter's derivatives: entry by entry for an interval, and a Jacobian otherwise."""
-        return (self._natural(name, theta[:, where], slope=True)[1] for name, where in self.slices.items())
+    def slopes(self, theta: np.ndarray) -> list[np.ndarray]:
+        """Return each parameter's derivatives: entry by entry for an interval, and a Jacobian otherwise."""
+        with np.errstate(all="ignore"):
+            return [self._slopes(name, theta[:, where]) for name, where in self.slices.items()]
 
     def natural_covariance(self, theta: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """Carry a covariance of θ over to the parameters' entries, in order, by the delta method."""
-        slopes = list(self.slopes(theta))
-        if all(param.is_interval for param in self.params.values()):
+        slopes = self.slopes(theta)
+        if self.is_entrywise:
             # With the datasets last, NumPy's inner loops are long.
             scaled = covariance.T.copy()
             for where, slope in zip(self.slices.values(), slopes, strict=True):
@@ -170,27 +178,28 @@ class Space:
             jacobian[:, row : row + param.size, self.slices[name]], row = block, row + param.size
         return jacobian @ covariance @ jacobian.swapaxes(1, 2)
 
-    def _natural(self, name: str, free: np.ndarray, slope: bool = False) -> tuple[np.ndarray, Any]:
-        """One parameter's values; or their derivatives, as in `slopes`."""
-        param, count = self.params[name], len(free)
+    def _values(self, name: str, free: np.ndarray) -> np.ndarray:
+        param = self.params[name]
         if not param.is_interval:
-            free = np.clip(free, -1e300, 1e300).reshape(count, *self.shapes[name])
-            if slope:
-                return free, _for_each(_slopes, param, free).reshape(count, param.size, -1)
-            return _for_each(to_natural, param, free), None
-        (low, high), free = param.ends, free.reshape(count, *param.shape)
-        has_low, has_high = param.has_ends
-        with np.errstate(all="ignore"):
-            if not self.reparameterize or not (has_low or has_high):
-                value, rate = free.copy(), np.ones_like(free)
-            elif has_low and has_high:
-                share, rest = 1 / (1 + np.exp(-free)), 1 / (1 + np.exp(free))
-                value, rate = (
-                    np.where(free > 0, high - (high - low) * rest, low + (high - low) * share),
-                    (high - low) * share * rest,
-                )
-            else:
-                rate = np.exp(free) if has_low else -np.exp(free)
-                end = low if has_low else high
-                value = rate if slope or not end.any() else end + rate  # Fresh memory is dear in a large batch.
-        return value, rate.reshape(count, -1)
+            return _for_each(to_natural, param, self._finite(name, free))
+        (low, high), (has_low, has_high), free = param.ends, param.has_ends, free.reshape(len(free), *param.shape)
+        if not self.reparameterize or not (has_low or has_high):
+            return free.copy()
+        if has_low and has_high:
+            return np.where(free > 0, high - (high - low) * expit(-free), low + (high - low) * expit(free))
+        values = np.exp(free)  # Fresh memory is dear in a large batch.
+        return np.add(low, values, out=values) if has_low else np.subtract(high, values, out=values)
+
+    def _slopes(self, name: str, free: np.ndarray) -> np.ndarray:
+        param = self.params[name]
+        if not param.is_interval:
+            return _for_each(_jacobian, param, self._finite(name, free)).reshape(len(free), param.size, -1)
+        (low, high), (has_low, has_high) = param.ends, param.has_ends
+        if not self.reparameterize or not (has_low or has_high):
+            return np.ones_like(free)
+        if has_low and has_high:
+            return np.broadcast_to(high - low, param.shape).ravel() * expit(free) * expit(-free)
+        return np.exp(free) if has_low else -np.exp(free)
+
+    def _finite(self, name: str, free: np.ndarray) -> np.ndarray:
+        return np.clip(free, -1e300, 1e300).reshape(len(free), *self.shapes[name])

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 def in_one_loop(function: Callable[[list[Any]], Sequence[Any]], inputs: Sequence[Array], count: int) -> list[Array]:
     """Return the ``count`` results of an elementwise function of ``inputs``: floats or truths, all of one shape."""
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or inputs[0].size == 1:
         return [lax.broadcast(x, inputs[0].shape) if np.ndim(x) == 0 else x for x in function(list(inputs))]
     width, types = max(len(inputs), count), list[Any]()
 

@@ -25,7 +25,7 @@ def _series(x: Array, order: int) -> Array:
 def _shift_term(x: Array, order: int) -> Array:
     """Derivative 0, 1 or 2 of log(x (x + 1) ... (x + 7)), with the factors paired to need one division."""
     u = x * (x + 7)
-    product = u * (u + 6) * ((u + 10) * (u + 12))
+    product = 720 * u + u * u * (252 + u * (28 + u))  # As a sum, or staging would take each factor's log apart.
     if order == 0:
         return jnp.log(product)
     inverse, slope = 1 / product, 2 * x + 7

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,7 +14,9 @@ from jaxest.engine.threads import run_each
 from jaxest.inference.interval import DEFAULT_LEVEL, Tails
 from jaxest.model.datasets import Y
 from jaxest.model.expectation import declared_ends
+from jaxest.model.fingerprint import jitted
 from jaxest.model.likelihood import covariates_of, row_loglik
+from jaxest.model.model import Model
 from jaxest.model.sampling import over_grid
 from jaxest.studies import plain
 from jaxest.studies.estimates import Collector, Estimates, Values
@@ -99,6 +100,10 @@ def exact_study(
     return result
 
 
+def _log_chances(model: Model, cells: Any, values: jax.Array) -> jax.Array:
+    return over_grid(lambda one: jax.vmap(lambda y: row_loglik(model, one[0], {**one[1], Y: y}))(values), cells)
+
+
 def _possible_values(point: Point, truths: Sequence[Values]) -> tuple[np.ndarray, np.ndarray]:
     """Return the values that an observation can take, and their log-probabilities as (truths, n or 1, values)."""
     model, design = point.model, point.design
@@ -117,8 +122,7 @@ def _possible_values(point: Point, truths: Sequence[Values]) -> tuple[np.ndarray
     low = np.min(over_grid(lambda one: declared_ends(model, one[0] | covariates_of(one[1]))[0], cells))
     for window in _WINDOWS:
         values = np.arange(window, dtype=float) + (low if np.isfinite(low) else -window // 2)
-        on_values = lambda one, values=values: jax.vmap(lambda y: row_loglik(model, one[0], {**one[1], Y: y}))(values)
-        logs = np.asarray(jax.jit(partial(over_grid, on_values))(cells))
+        logs = np.asarray(jitted(_log_chances, model)(cells, values))
         chances = np.exp(logs)
         is_found = np.abs(chances.sum(axis=-1) - 1) < _ROUNDING
         if is_found.all() and (chances[..., -1] < _NEGLIGIBLE / window).all():

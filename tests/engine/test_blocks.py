@@ -35,10 +35,24 @@ def compilations():
 
 
 def test_another_batch_size_or_a_nearby_length_compiles_nothing(compilations):
-    jx.fit(dist.Exponential, Y[:3])
+    jx.fit(dist.Exponential, Y[:3]), jx.fit(dist.Exponential, Y[0])
     compilations.clear()
-    for y in (Y[0], Y[:129], Y, Y[:50, :27], Y[:12].reshape(3, 4, 30), Y[:5].astype(np.float32), Y.T[:7, :25]):
+    batches = Y[:1], Y[:129], Y, Y[:50, :27], Y[:12].reshape(3, 4, 30), Y[:5].astype(np.float32), Y.T[:7, :25]
+    for y in (*batches, Y[1, :27]):
         assert_allclose(jx.fit(dist.Exponential, y).params["rate"], 1 / y.mean(axis=-1, dtype=float), rtol=1e-9)
+    assert not compilations
+
+
+def test_a_reason_or_an_exact_study_asked_for_again_compiles_nothing(compilations):
+    def ask(bad):
+        with pytest.raises(ValueError, match=rf"y\[30\] = {bad} is outside .* numbers >= 0"):
+            jx.fit(dist.Exponential, np.append(Y[0], bad))
+        coin = jx.Model(lambda probs: dist.Bernoulli(probs), {"probs": constraints.unit_interval})
+        jx.exact_study(coin, truth={"probs": 0.3}, n=3, estimators={"share": np.mean})
+
+    ask(-1.5)
+    compilations.clear()
+    ask(-2.5)
     assert not compilations
 
 

@@ -9,7 +9,7 @@ from numpy.random import default_rng, normal
 from scipy import stats
 
 import jaxest as jx
-from jaxest.model.fingerprint import fingerprint, remembered
+from jaxest.model.fingerprint import fingerprint, jitted, remembered
 
 
 class Settings:
@@ -71,3 +71,15 @@ def test_an_answer_is_reused_only_under_the_same_key_and_details():
     assert remembered(code, (1,), object) is first
     assert remembered(code, (2,), object) is not first
     assert remembered(None, (1,), object) is not remembered(None, (1,), object)
+
+
+def test_a_shared_compilation_traces_the_model_that_calls_it():
+    def times(factor):
+        return jx.Model(lambda y, loc: y * factor[0], {"loc": jx.Param()})
+
+    log_density = lambda model, y: model.log_density(y.mean(), {"loc": 0.0})
+    changed = np.array([2.0])
+    assert jitted(log_density, times(changed))(np.ones(1)) == 2
+    changed[0] = 3.0
+    assert jitted(log_density, times(changed))(np.ones(1)) == 3
+    assert jitted(log_density, times(np.array([2.0])))(np.ones(2)) == 2

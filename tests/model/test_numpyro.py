@@ -103,7 +103,8 @@ def test_a_funnel_is_sampled_right_or_reported():
     post = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS, is_centred=False), EFFECTS, **short)
     assert post.status == jx.Status.CONVERGED
     assert abs(post.params["spread"] - exact) < 4 * post.se["spread"] / np.sqrt(post.ess_bulk["spread"])
-    with pytest.warns(EstimationWarning, match="diverged"):
+    # Which sign of trouble a chain shows depends on its path, and so on the processor's rounding.
+    with pytest.warns(EstimationWarning, match="diverged|not mixed"):
         centred = jx.posterior(jx.Model.from_numpyro(schools, ERRORS, y=EFFECTS), EFFECTS, **short)
     assert centred.status == jx.Status.NOT_CONVERGED
 

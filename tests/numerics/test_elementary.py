@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxest.engine.blocks import FAST_SUMS
+from jaxest.engine.compiler import FAST_SUMS
 from jaxest.numerics import elementary
 
 EPSILON = np.finfo(float).eps

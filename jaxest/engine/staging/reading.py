@@ -22,7 +22,7 @@ dataset_mean = Primitive("dataset_mean")
 dataset_mean.def_abstract_eval(lambda x: x)
 
 _SAME = ("copy", "copy_p", "real", "optimization_barrier")
-_ELEMENTWISE = (  # noqa: SIM905
+ELEMENTWISE = (  # noqa: SIM905
     "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc erf_inv expm1 exp2 cbrt rsqrt "
     "bessel_i0e bessel_i1e igamma igammac igamma_grad_a regularized_incomplete_beta zeta floor ceil round sign rem"
 ).split()
@@ -171,7 +171,7 @@ class Reader:
             return lambda _, x: self.log_gamma(2, x)
         if kind != "f" and name in ("div", "rem"):
             return None
-        if name in (*_ELEMENTWISE, "polygamma"):
+        if name in (*ELEMENTWISE, "polygamma"):
             call = Call((equation.primitive, settings_of(equation)), equation)
             is_folded = lambda x: name in _FOLDS and x.is_constant and math.isfinite(x.setting)
             return lambda *x: (

@@ -13,6 +13,7 @@ from jaxest.estimators.bayes.belief import Belief, refuse_if_too_large
 from jaxest.estimators.bayes.nuts import Chains
 from jaxest.estimators.bayes.predictive import each_draws
 from jaxest.model.datasets import WEIGHTS, Y
+from jaxest.model.fingerprint import jitted
 from jaxest.model.likelihood import row_loglik
 from jaxest.model.model import Model
 
@@ -99,7 +100,7 @@ def _pointwise(belief: Belief, rows: np.ndarray, length: int) -> np.ndarray:
     shape = (len(rows), *belief.draws_shape, length)
     refuse_if_too_large(8 * math.prod(shape), "The pointwise log-likelihood")
     logliks = np.full(shape, np.nan)
-    evaluate = jax.jit(jax.vmap(lambda params, columns: _terms(belief.target.model, params, columns), (0, None)))
+    evaluate = jitted(_terms_by_draw, belief.target.model)
     for place, params in each_draws(belief, rows):
         columns = _rows_of(belief, rows[place])
         n = len(columns[Y])
@@ -107,6 +108,10 @@ def _pointwise(belief: Belief, rows: np.ndarray, length: int) -> np.ndarray:
             columns = {name: column[np.arange(length) % n] for name, column in columns.items()}
         logliks[place, :, :, :n] = np.asarray(evaluate(params, columns))[:, :n].reshape(*belief.draws_shape, n)
     return logliks
+
+
+def _terms_by_draw(model: Model, params: Any, columns: dict[str, Any]) -> Any:
+    return jax.vmap(lambda one: _terms(model, one, columns))(params)
 
 
 def _terms(model: Model, params: Any, columns: dict[str, Any]) -> Any:

@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxest.engine.compiler import JOINS_LOOPS
 from jaxest.engine.parts import run_on_parts
 from jaxest.engine.problem import Problem
 from jaxest.estimators.bayes import kernels
@@ -27,9 +27,6 @@ _ACCEPTANCES = (0.8, 0.95, 0.99)
 _FORGIVEN_SHARE = 5e-4
 _THINNING = 10
 _CHAINS_PER_TASK, _LANES = 32, 128
-# From here on XLA compiles a loop of tiny operations into one function. Before, it dispatches each operation, and
-# only many chains in step make up for that.
-_FIRST_JAX_TO_FUSE_LOOPS = (0, 12)
 
 
 class Chains(Belief):
@@ -122,9 +119,8 @@ class Chains(Belief):
     def _sample_all(self, rows: np.ndarray, attempt: int, schedule: Schedule, client: Any) -> None:
         chains, draws = self.draws_shape
         # Chains in step all wait for the longest trajectory, so on a CPU those that may be long take turns.
-        is_worth_lanes = (
-            attempt == 0 and len(rows) * chains >= _LANES and jax.__version_info__ < _FIRST_JAX_TO_FUSE_LOOPS
-        )
+        # Only many of them make up for a compiler that dispatches each tiny operation.
+        is_worth_lanes = attempt == 0 and len(rows) * chains >= _LANES and not JOINS_LOOPS
         lanes = _LANES if is_worth_lanes or not kernels.is_on_cpu() else 1
         step, depth = max(1, max(lanes, _CHAINS_PER_TASK) // chains), schedule.depth if lanes > 1 else MAX_TREE_DEPTH
         # Walls and jumps are compiled only for the datasets that have them.
