@@ -16,8 +16,9 @@ FAST_SUMS = {
     "xla_cpu_fast_math_honor_infs": True,
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
-    "xla_cpu_prefer_vector_width": 512,
 }
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+_WRONG_WHEN_WIDE = {"atan", "atan2"} if jax.__version_info__ < (0, 12) else set()  # With AVX-512, by up to 100%.
 # Host threads take whole blocks. Staging has hoisted what is worth it; XLA would add arrays that overflow the cache.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion"}
 
@@ -41,10 +42,14 @@ Function = Callable[..., list[Any]]
 
 def jit_for_cpu(function: Function, jaxpr: Any, *, fast_sums: bool, lanes: int, blocks: int) -> Function:
     """Compile ``function``, which runs ``jaxpr`` on up to so many blocks. It may gain a last output, to be ignored."""
-    options = dict[str, Any](FAST_SUMS if fast_sums else {})
+    options, equations = dict[str, Any](), list(_equations(jaxpr))
+    names = {equation.primitive.name for equation in equations}
+    if fast_sums:
+        options |= FAST_SUMS | ({} if names & _WRONG_WHEN_WIDE else _WIDE_VECTORS)
     if blocks > 1:  # Only a block too large to share a call is left to XLA's threads.
         options |= _ONE_THREAD
-        if lanes == 1 and not JOINS_LOOPS and _is_joinable(jaxpr):
+        is_joinable = names <= _JOINABLE and not any(map(_is_long_product, equations))
+        if lanes == 1 and not JOINS_LOOPS and is_joinable and all(x.aval.size for x in jaxpr.invars):
             function, options = _joined(function), options | _NO_LIBRARIES
     return jax.jit(function, compiler_options=options)
 
@@ -61,10 +66,8 @@ def _joined(function: Function) -> Function:
     return marked
 
 
-def _is_joinable(jaxpr: Any) -> bool:
-    is_long = lambda x: x.primitive.name == "dot_general" and max(y.aval.size for y in x.invars) > _LARGEST_MATRIX
-    is_plain = all(x.primitive.name in _JOINABLE and not is_long(x) for x in _equations(jaxpr))
-    return is_plain and all(x.aval.size for x in jaxpr.invars)
+def _is_long_product(equation: Any) -> bool:
+    return equation.primitive.name == "dot_general" and max(x.aval.size for x in equation.invars) > _LARGEST_MATRIX
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

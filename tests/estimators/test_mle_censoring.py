@@ -56,6 +56,16 @@ def test_any_mix_of_censoring_and_truncation(case):
     assert_allclose(fit.cov, np.linalg.inv(-approx_hess3(best.x, loglik)), rtol=1e-4)
 
 
+def test_a_batch_of_censored_cauchy_samples():
+    rng = np.random.default_rng(2)
+    y, limit = rng.standard_cauchy((2, 100)), rng.normal(1, 1, (2, 100))
+    seen, is_censored = np.minimum(y, limit), y > limit
+    fit = jx.fit(dist.Cauchy, jx.Data(seen, right_censored=is_censored))
+    for k in range(2):
+        loc, scale = stats.cauchy.fit(stats.CensoredData.right_censored(seen[k], is_censored[k]))
+        assert_allclose([fit.params["loc"][k], fit.params["scale"][k]], [loc, scale], atol=2e-4)  # SciPy's is 1e-4.
+
+
 def test_censoring_far_into_the_tail_is_not_floored():
     y = np.append(np.random.default_rng(1).normal(size=19), 60.0)
     loglik = lambda loc: stats.norm.logpdf(y[:-1], loc).sum() + stats.norm.logsf(60, loc)
