@@ -1,6 +1,7 @@
 """What jaxest knows of a NumPyro distribution `d` of one observation `y`: density, support, tails, start, sampler."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +43,6 @@ __all__ = [
     "has_tails",
     "is_discrete",
     "is_family",
-    "is_log_concave",
     "log_cdf",
     "log_density",
     "log_probability_between",
@@ -51,6 +51,7 @@ __all__ = [
     "signature",
     "starting_arguments",
     "support_conditions",
+    "uniqueness",
 ]
 
 _FAMILIES: dict[type, Any] = {
@@ -154,9 +155,27 @@ def is_discrete(d: Distribution) -> bool:
     return bool(d.support.is_discrete)
 
 
-def is_log_concave(d: Distribution) -> bool:
-    """Whether the likelihood is known to have one maximum, in a sample and in the usual regressions."""
-    return _family(d).is_log_concave
+class Uniqueness(NamedTuple):
+    """When a likelihood is known to have one maximum.
+
+    Attributes
+    ----------
+    is_log_concave, common
+        Whether it has in a sample, and in a regression of any arguments but those that must be common to all rows.
+    floors
+        For another family, the least values at which to hold some arguments for a sample to have one, if its scale is
+        estimated; or None.
+    """
+
+    is_log_concave: bool
+    common: tuple[str, ...]
+    floors: Mapping[str, float] | None
+
+
+def uniqueness(d: Distribution) -> Uniqueness:
+    """What is known about the number of maxima."""
+    family = _family(d)
+    return Uniqueness(family.is_log_concave, family.common_arguments, family.floors_for_one_maximum)
 
 
 def has_tails(d: Distribution) -> bool:

@@ -40,6 +40,10 @@ class Wrapper(Composite):
         self.is_log_concave = self.base.is_log_concave
         self.has_tails = self.base.has_tails
 
+    @property
+    def common_arguments(self) -> tuple[str, ...]:
+        return self.base.common_arguments
+
     def support_conditions(self, y: Array) -> list[Array]:
         return self.base.support_conditions(y)
 

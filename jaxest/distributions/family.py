@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -25,6 +25,7 @@ class Family:
 
     arguments: tuple[str, ...] = ()  # Those that `start` estimates.
     is_log_concave = False
+    floors_for_one_maximum: Mapping[str, float] | None = None
     has_tails = False
 
     def __init__(self, d: Any) -> None:
@@ -33,6 +34,12 @@ class Family:
     def floats(self, *names: str) -> list[Array]:
         """Arguments of `d` as float64: JAX takes the log of an int32 in single precision."""
         return [jnp.asarray(getattr(self.d, name), float) for name in names or self.arguments]
+
+    @property
+    def common_arguments(self) -> tuple[str, ...]:
+        """Those that set the spread. If it differs by row, each group of rows may pull a maximum towards itself."""
+        spreads = ("scale",) if "loc" in self.arguments else ("concentration", "concentration0", "concentration1")
+        return tuple(name for name in self.arguments if name in spreads and len(self.arguments) > 1)
 
     @property
     def support(self) -> Constraint:

@@ -1,6 +1,7 @@
 """Location-scale families on the whole line, and the von Mises on the circle."""
 
 import math
+from types import MappingProxyType
 
 import jax.numpy as jnp
 import numpy as np
@@ -146,6 +147,7 @@ def _cauchy_log_cdf(z: Array) -> Array:
 
 class Cauchy(LocationScale):
     is_log_concave = False
+    floors_for_one_maximum = MappingProxyType({})  # Copas (1975).
 
     def standard_log_density(self, z: Array) -> Array:
         return -jnp.log1p(z**2) - math.log(math.pi)
@@ -186,6 +188,7 @@ def _t_log_cdf(df: Array, z: Array) -> Array:
 class StudentT(LocationScale):
     arguments = ("df", "loc", "scale")
     is_log_concave = False
+    floors_for_one_maximum = MappingProxyType({"df": 1.0})  # Kent and Tyler (1991).
 
     def standard_log_density(self, z: Array) -> Array:
         df = _finite(*self.floats("df"))
@@ -210,6 +213,7 @@ class StudentT(LocationScale):
 
 class VonMises(Family):
     arguments = ("loc", "concentration")
+    common_arguments = arguments  # A regression line may wind round the circle any number of times.
     is_log_concave = True
     support = constraints.interval(-math.pi, 2 * math.pi)
 

@@ -5,6 +5,7 @@ closest to those estimates on the unconstrained scale, which for the usual links
 """
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,11 +16,11 @@ from jaxest.distributions import catalogue
 from jaxest.engine.objective import Objective, Prepared
 from jaxest.engine.staging.calculus import coordinates_of, variables_of
 from jaxest.engine.staging.entries import Entries, by_dataset, is_fused
-from jaxest.engine.staging.graph import PARAMETER, CannotStage, Node
+from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
 from jaxest.engine.staging.staged import Expression, Staged
 from jaxest.model.binding import FamilyModel
-from jaxest.model.datasets import RIGHT, Y
+from jaxest.model.datasets import HIGH, LOW, RIGHT, Y
 from jaxest.model.likelihood import covariates_of
 from jaxest.model.model import Model
 from jaxest.model.param import Param
@@ -36,10 +37,16 @@ class FamilyStart:
         Which coordinates it determines; the others need a search.
     is_unimodal
         Whether the model is of a kind that is known to have one maximum.
+    is_scale_family
+        Whether it is a family whose scale is estimated, so that a rival maximum needs data that it fits badly.
+    floors
+        Parameters and the values from which, if they are held, such a family has one maximum; None if there are none.
     """
 
     def __init__(self, objective: Objective, model: Model, space: Space) -> None:
         self.size, self.covers, self.is_unimodal = space.size, np.zeros(space.size, bool), False
+        self.is_scale_family = False
+        self.floors: Mapping[str, float] | None = None
         self._direct: dict[int, Node] = {}
         self._regression: Staged | None = None
         self._zero = objective.graph.zero
@@ -48,14 +55,15 @@ class FamilyStart:
                 self._match(objective, model, space)
 
     def _match(self, objective: Objective, model: Model, space: Space) -> None:
-        facts = {}
+        facts: dict[str, Any] = {}
+        names: list[str] = []  # The argument that each link belongs to, unless the links are θ itself.
 
         def links_and_targets(theta: Array, given: dict[str, Array], row: dict[str, Array]) -> tuple[Array, Array]:
             held = {name: value for name, value in given.items() if name in model.params}
             d = model.distribution({**held, **space.constrain(theta), **covariates_of(row)})
             mean = lambda x: dataset_mean.bind(jnp.asarray(x, float))
             targets = catalogue.starting_arguments(d, row[Y], mean, ~row[RIGHT] if RIGHT in row else True)
-            facts["is_log_concave"] = catalogue.is_log_concave(d)
+            facts["uniqueness"], facts["is_truncated"] = catalogue.uniqueness(d), LOW in row or HIGH in row
             if isinstance(model, FamilyModel) and targets.keys() >= space.params.keys():
                 return theta, space.unconstrain(
                     {name: jnp.broadcast_to(targets[name], p.shape) for name, p in space.params.items()}
@@ -67,6 +75,7 @@ class FamilyStart:
                 param = Param(constraints[name], both[0].shape)
                 if not param.is_integer:
                     pairs.append([jnp.ravel(to_free(param, value)) for value in both])
+                    names.extend([name] * pairs[-1][0].size)
             return jnp.concatenate([link for link, _ in pairs]), jnp.concatenate([target for _, target in pairs])
 
         g, derivative = objective.graph, objective.calculus.derivative
@@ -77,6 +86,9 @@ class FamilyStart:
                 return bool(variables) and not any(derivative(link, x).varies & PARAMETER for x in variables)
             return False
 
+        def is_regressed(link: Node) -> bool:
+            return any((x.varies | derivative(link, x).varies) & ROW for x in variables_of([link]))
+
         links, targets = objective.read(objective.signature.trace(links_and_targets))
         moving = [(link, target) for link, target in zip(links, targets, strict=True) if link.varies & PARAMETER]
         linear = [(link, target) for link, target in moving if is_linear(link) and not target.varies & PARAMETER]
@@ -86,9 +98,13 @@ class FamilyStart:
             misfit = g.add(*(g.scale(-0.5, g.power(g.subtract(target, link), 2)) for link, target in linear))
             self._regression = Staged(objective.calculus, Expression(misfit, g.zero, []), self.size, is_rough=True)
         self.covers = coordinates_of((link for link, _ in linear), self.size)
-        # A t or a Cauchy sample has one maximum once its scale is free too (Copas 1975; Kent and Tyler 1991).
-        is_scale_free = isinstance(model, FamilyModel) and "scale" in space.params
-        self.is_unimodal = len(linear) == len(moving) > 0 and (facts["is_log_concave"] or is_scale_free)
+        # Arguments that share too few coordinates, as in N(θ, exp θ), trace a curve that may pass the data twice.
+        if len(linear) == len(moving) and 0 < len({link for link, _ in linear}) <= self.covers.sum():
+            known = facts["uniqueness"]
+            self.is_scale_family = isinstance(model, FamilyModel) and "scale" in space.params
+            self.floors = known.floors if self.is_scale_family and not facts["is_truncated"] else None
+            is_plain = not any(is_regressed(x) for name, x in zip(names, links, strict=False) if name in known.common)
+            self.is_unimodal = (known.is_log_concave and is_plain) or self.floors == {}
 
     @property
     def is_costly(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.engine import integers, nonsmooth, poles, shortcuts
+from jaxest.engine import crowding, integers, nonsmooth, poles, shortcuts
 from jaxest.engine.diagnosis import Diagnosis
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
@@ -156,10 +156,15 @@ def _searched(problem: Problem, index: np.ndarray, start: np.ndarray, tries: int
     )
     if family.covers.any() and tries > 1:
         starts = np.concatenate([search.best(search.points(known, 16), np.arange(1)), starts[:, :-1]], axis=1)
+    if family.is_scale_family and tries > 1:
+        crowded = search.best(search.points(crowding.at_the_crowd(problem, index, start), 16), np.arange(1))
+        starts = np.concatenate([starts[:, :-1], crowded], axis=1)
     is_guided = not np.isnan(start).all()
     if is_guided or (tries == 1 and not is_collapsed):
         starts[:, 0] = search.swept(starts[:, 0], known, sweeps=1)
     found, has_rivals = _best_of(problem, index, starts, **_CAUTIOUS if is_guided and not family.is_unimodal else {})
+    if family.is_scale_family and tries > 1:
+        has_rivals |= crowding.crowds(problem, index, found.anchor)
     if restarts:
         _improve(problem, index, found, np.arange(len(index)), wide_starts(search, found.anchor, restarts))
     return _retried(problem, index, start, found, has_rivals)

@@ -1,7 +1,7 @@
 """Starting points for models that bring none: values suggested by the data, ranked by the objective."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ from jaxest.engine.blocks import buckets
 from jaxest.engine.candidates import CHOICES, LEVELS, RATES, SCALES, Candidates
 from jaxest.engine.newton import Solution
 from jaxest.engine.problem import Problem
+from jaxest.engine.threads import run_all
 from jaxest.model.datasets import WEIGHTS, Y
 from jaxest.model.devices import DeviceColumn, library_of, to_few_sizes
 
 SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 _LONGEST_SWEPT_VECTOR = 12
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_IN_CACHE, _VALUES_ON_A_DEVICE = 1 << 16, 1 << 20
 
 
 def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> Solution:
@@ -28,31 +29,39 @@ def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: A
 def response_quantiles(problem: Problem, index: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Return order statistics of each dataset's response, (m, levels), without regard to the size of weights."""
     found = np.zeros((len(index), len(levels)))
-    for positions, y in responses(problem, index):
+
+    def read(positions: np.ndarray, y: np.ndarray) -> None:
         xp = library_of(y)
         last = np.maximum(xp.count_nonzero(~xp.isnan(y), axis=1) - 1, 0)
         found[positions] = xp.take_along_axis(xp.sort(y, axis=1), np.rint(last[:, None] * levels).astype(int), axis=1)
-    return np.nan_to_num(found)
+
+    for_responses(problem, index, read)
+    return np.nan_to_num(found, copy=False)
 
 
-def responses(problem: Problem, index: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield positions in ``index`` with a copy of those datasets' responses, flattened and with NaN for no value.
+def for_responses(problem: Problem, index: np.ndarray, read: Callable[[np.ndarray, np.ndarray], None]) -> None:
+    """Call ``read`` on all cores, with positions in ``index`` and those datasets' responses, flat and NaN for no value.
 
     Responses on an accelerator stay there, and their positions may repeat.
     """
-    datasets = problem.datasets
+    datasets, parts = problem.datasets, []
+    is_resident = isinstance(datasets.columns[Y], DeviceColumn)
     for length, positions in buckets(datasets, index, is_padded=datasets.offsets is not None):
         positions = np.arange(len(index)) if positions is None else positions
-        step = max(1, _VALUES_AT_ONCE // length)
-        for part in (positions[first : first + step] for first in range(0, len(positions), step)):
-            part = to_few_sizes(part) if isinstance(datasets.columns[Y], DeviceColumn) else part
-            y = datasets.filled(Y, index[part], np.empty((len(part), length, *datasets.event_shape)))
-            if WEIGHTS in datasets.columns:
-                weights = datasets.filled(WEIGHTS, index[part], np.empty((len(part), length)))
-                y = library_of(y).where(weights.reshape(weights.shape + (1,) * (y.ndim - 2)) == 0, np.nan, y)
-            if (lengths := datasets.lengths[index[part], None]).min() < length:
-                y[np.arange(length) >= lengths] = np.nan
-            yield part, y.reshape(len(part), length * math.prod(datasets.event_shape))
+        step = max(1, (_VALUES_ON_A_DEVICE if is_resident else _VALUES_IN_CACHE) // length)
+        parts += [(length, positions[first : first + step]) for first in range(0, len(positions), step)]
+
+    def work(task: tuple[int, np.ndarray]) -> None:
+        length, part = task[0], to_few_sizes(task[1]) if is_resident else task[1]
+        y = datasets.filled(Y, index[part], np.empty((len(part), length, *datasets.event_shape)))
+        if WEIGHTS in datasets.columns:
+            weights = datasets.filled(WEIGHTS, index[part], np.empty((len(part), length)))
+            y = library_of(y).where(weights.reshape(weights.shape + (1,) * (y.ndim - 2)) == 0, np.nan, y)
+        if (lengths := datasets.lengths[index[part], None]).min() < length:
+            y[np.arange(length) >= lengths] = np.nan
+        read(part, y.reshape(len(part), length * math.prod(datasets.event_shape)))
+
+    run_all(work, parts, "reading")
 
 
 class Search:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxest.engine import corners, nonsmooth
+from jaxest.engine import corners, crowding, nonsmooth
 from jaxest.engine.newton import Solution
 from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
@@ -30,8 +30,11 @@ def routes_for(objective: Objective) -> list[Route]:
     routes: list[Route] = []
     if objective.staged is None:
         return routes
-    if not objective.cache["start"].is_unimodal and is_concave(objective.staged.expression):
+    family = objective.cache["start"]
+    if not family.is_unimodal and is_concave(objective.staged.expression):
         return [_by_one_climb]
+    if not family.is_unimodal and family.is_scale_family and family.covers.all():
+        routes.append(_by_a_good_fit)
     if relaxations := nonsmooth.relaxations(objective):
         with contextlib.suppress(CannotStage):
             if corners.plan_for(objective):
@@ -43,6 +46,18 @@ def routes_for(objective: Objective) -> list[Route]:
 
 def _by_one_climb(problem: Problem, index: np.ndarray, start: np.ndarray) -> Maximum:
     return Maximum.of(problem.solve(start, index, steps=40), start, {})
+
+
+def _by_a_good_fit(problem: Problem, index: np.ndarray, start: np.ndarray) -> Maximum:
+    """Climb once, and leave for a search the datasets that may have a rival maximum, unless the start was given."""
+    found, floors = _by_one_climb(problem, index, start), problem.family_start.floors
+    is_open = (found.status == Status.CONVERGED) & np.isnan(start).any(axis=1)
+    if floors is not None and floors.keys() <= problem.given.keys():
+        is_open &= np.any([problem.given[name][index] < floor for name, floor in floors.items()], axis=0)
+    rows = np.flatnonzero(is_open)
+    may_have_rival = ~crowding.can_tell(problem, index[rows]) | crowding.crowds(problem, index[rows], found.theta[rows])
+    found.status[rows[may_have_rival]] = Status.NOT_CONVERGED
+    return found
 
 
 def _by_order_statistics(problem: Problem, index: np.ndarray, start: np.ndarray) -> Maximum:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxest.engine.limits import natural_limits
 from jaxest.engine.problem import Problem
-from jaxest.engine.search import responses
+from jaxest.engine.search import for_responses
 from jaxest.engine.status import Status
 from jaxest.engine.verdict import Maximum, Role
 from jaxest.model.devices import library_of
@@ -32,7 +32,8 @@ def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) 
     index, entries = np.nonzero(is_pressed)
     if not index.size:
         return
-    for positions, y in responses(problem, index):
+
+    def snap(positions: np.ndarray, y: np.ndarray) -> None:
         where = index[positions], entries[positions]
         xp = library_of(y)
         gaps = xp.fmin(abs(y - values[where][:, None]), np.inf)
@@ -45,6 +46,8 @@ def _snap_to_data(problem: Problem, values: np.ndarray, is_pressed: np.ndarray) 
             # Beside a wild outlier, the middle of a flat top is close to both of its ends.
             is_there |= is_close & (gap < 0.1 * np.asarray(xp.where(y == nearest[:, None], np.inf, gaps).min(axis=1)))
         values[where] = np.where(is_there, nearest, values[where])
+
+    for_responses(problem, index, snap)
 
 
 def natural_errors(problem: Problem, maximum: Maximum, covariance: np.ndarray) -> np.ndarray:

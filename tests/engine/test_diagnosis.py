@@ -71,6 +71,44 @@ def test_light_tails_make_a_t_normal():
     assert (fit.params["loc"], fit.params["scale"]) == pytest.approx((y.mean(), y.std()))
 
 
+def best_of_starts(loglik, starts):
+    with np.errstate(all="ignore"):
+        return max(-optimize.minimize(lambda x: -loglik(*x), start, method="Nelder-Mead").fun for start in starts)
+
+
+@pytest.mark.parametrize(("n", "place", "width"), [(21, 30.0, 1.0), (200, 3.0, 0.003)], ids=["cluster", "spike"])
+def test_a_t_finds_the_higher_maximum_with_heavy_tails(n, place, width):
+    scores = lambda count: stats.norm.ppf((np.arange(count) + 0.5) / count)
+    y = np.r_[stats.t.ppf(stats.norm.cdf(scores(n - 2 * n // 5)), 3), place + width * scores(2 * n // 5)]
+    loglik = lambda log_df, loc, log_scale: stats.t.logpdf(y, np.exp(log_df), loc, np.exp(log_scale)).sum()
+    broad = best_of_starts(loglik, [[2, y.mean(), np.log(y.std())]])
+    narrow = best_of_starts(loglik, [[-1, place, np.log(width)], [-1, 0, 0]])
+    assert narrow > broad + 1
+    fit = jx.fit(dist.StudentT, y)
+    assert fit.status == Status.CONVERGED
+    assert fit.loglik == pytest.approx(narrow, abs=1e-3)
+
+
+def test_groups_with_one_mean_and_unequal_spreads_have_rival_maxima():
+    group, rng = np.arange(20) >= 9, np.random.default_rng(0)
+    y = rng.normal(6.0 * group, 1 + 0.5 * group, size=(30, 20))
+    params = dict.fromkeys(("mean", "level", "change"), constraints.real)
+    model = jx.Model(lambda group, mean, level, change: dist.Normal(mean, jnp.exp(level + change * group)), params)
+    means = np.linspace(-2, 8, 2_001)[:, None, None]
+    profile = lambda y: -y.shape[1] / 2 * (np.log(2 * np.pi * np.mean((y - means) ** 2, axis=2)) + 1)
+    highest = (profile(y[:, group]) + profile(y[:, ~group])).max(axis=0)
+    assert jx.fit(model, jx.Data(y, shared={"group": group})).loglik == pytest.approx(highest, abs=1e-3)
+
+
+def test_a_circular_regression_finds_its_slope():
+    rng, slopes = np.random.default_rng(0), np.linspace(-3, 3, 12)
+    x = rng.normal(size=20)
+    y = np.angle(np.exp(1j * rng.vonmises(1 + slopes[:, None] * x, 20)))
+    params = {"a": constraints.real, "b": constraints.real, "k": constraints.positive}
+    fit = jx.fit(jx.Model(lambda x, a, b, k: dist.VonMises(a + b * x, k), params), jx.Data(y, shared={"x": x}))
+    assert np.all(np.abs(fit.params["b"] - slopes) < 4 * fit.se["b"])
+
+
 def test_an_empty_category_has_probability_zero():
     fit = jx.fit(dist.Categorical, [0, 0, 2, 2, 2, 3, 0, 2])
     assert fit.status == Status.BOUNDARY
@@ -286,13 +324,14 @@ def test_extreme_values_match_scipy():
     np.testing.assert_allclose(fit.loglik, best, atol=1e-5)
 
 
-def test_a_climb_stuck_at_a_shape_of_minus_one_has_no_maximum():
-    y = stats.genpareto.rvs(0.1, size=(1_000, 9), random_state=1)[[80, 93, 275, 416]]
+def test_a_shape_of_minus_one_is_no_maximum_but_a_shallow_one_before_it_is():
+    y = stats.genpareto.rvs(0.1, size=(1_000, 9), random_state=1)[[80, 93]]
     shapes, scales = np.linspace(-0.99, 3, 200)[:, None, None], np.geomspace(0.01, 10, 4_000)[:, None]
-    profile = stats.genpareto.logpdf(y[0], shapes, scale=scales).sum(axis=2).max(axis=1)
-    assert (np.diff(profile) < 0).all()
+    falling, humped = (stats.genpareto.logpdf(row, shapes, scale=scales).sum(axis=2).max(axis=1) for row in y)
+    assert (np.diff(falling) < 0).all() and humped.argmax() > 10
     fit = jx.fit(GeneralizedPareto, y)
-    assert (fit.status == Status.NO_MAXIMUM).all() and (fit.loglik == np.inf).all()
+    assert fit.status.tolist() == [Status.NO_MAXIMUM, Status.CONVERGED]
+    assert fit.loglik == pytest.approx([np.inf, humped.max()], abs=1e-3)
 
 
 def test_a_wall_of_finite_height_is_no_pole():
