@@ -19,7 +19,7 @@ from jaxest.model.functions import ByName
 from jaxest.model.model import Model, Values
 from jaxest.numerics.linalg import diagonal_of, solve_positive
 
-_STEPS = 200
+_STEPS = 1_000
 _TOLERANCE = 1e-16  # Over-identified, Gauss-Newton converges only linearly, so its last step does not square the error.
 _SETTLED = 1e-14  # The squared change of the iterated estimates, in standard errors.
 _FIRST_ROUNDS = 2  # The second knows the spread near the solution, and so how close is close enough.
@@ -108,7 +108,8 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, ...], source:
         # The first weight is scaled to put the criterion in standard errors. If it cannot matter, each condition is.
         scaled = first_weight / (diagonal_of(first_weight) * variances).mean(axis=0)
         weight = jnp.where(is_first, scaled if len(scaled) > len(start) else identity / variances, optimal.inverse)
-        controls = Controls(_STEPS, is_curved=source.space.is_curved, tolerance=_TOLERANCE, level=1e-5 * _TOLERANCE)
+        # Steps that gain less than the criterion's rounding still move the estimates, so no ground counts as level.
+        controls = Controls(_STEPS, is_curved=source.space.is_curved, tolerance=_TOLERANCE, level=0.0)
         found = maximise(lambda theta: gauss_newton(*mean_and_slopes(theta), sizes, weight), last.theta, controls)
 
         cases = [~is_first & ~optimal.is_positive, found.converged, ~jnp.isfinite(found.value)]

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.block import Block
+from jaxest.engine.curvature import Spectrum
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.newton import Controls, Local, Solution, maximise
 from jaxest.engine.objective import Objective
@@ -16,6 +17,7 @@ from jaxest.inference import cumulants
 from jaxest.inference.information import Parametrised
 
 _RESTARTS = 4
+_SINGULAR = 4e-15  # With a unit diagonal, a smaller eigenvalue is rounding error.
 _LEVEL = 1e-13  # Scoring converges only linearly, so small gains do not show that the ground is flat.
 
 
@@ -68,7 +70,9 @@ def expected_covariance(problem: Problem, maximum: Maximum) -> np.ndarray:
     information = cumulants.cumulants(problem, maximum.anchor[index], index, "covariance='expected'").information
     covariance = np.full(has_error.shape, np.nan)
     held = np.where(has_error[index], information, np.eye(problem.space.size))
-    covariance[index] = cumulants.inverses(held.T).T
+    spectrum = Spectrum.of(held)
+    is_positive = (spectrum.values[:, 0] > _SINGULAR) & np.isfinite(held).all(axis=(1, 2))
+    covariance[index[is_positive]] = spectrum.inverse_without(spectrum.values <= 0)[is_positive]
     if failures := np.count_nonzero(np.isnan(covariance[index]).any(axis=(1, 2))):
         warn(
             f"The expected information of {failures:,} datasets is singular or could not be computed: their se is NaN."

@@ -163,14 +163,10 @@ def _trace_of_curvature(function: Callable[[Array], Array], theta: Array, covari
     return jax.vmap(along)(jnp.eye(len(theta)), covariance).sum(axis=0)
 
 
-def inverses(matrices: Any) -> Array:
-    """Invert a block of matrices, (p, p, B); NaN for those that are not positive definite."""
-    found = solve_positive(matrices, matrices[0])
-    return jnp.where(found.is_positive, found.inverse, jnp.nan)
-
-
 def _inverse(matrix: Array) -> Array:
-    return inverses(matrix[..., None])[..., 0]
+    """NaN unless the matrix is positive definite."""
+    found = solve_positive(matrix[..., None], matrix[0, :, None])
+    return jnp.where(found.is_positive, found.inverse, jnp.nan)[..., 0]
 
 
 def _censoring_limits(columns: Row, counted: Array) -> tuple[dict[str, Array], Array]:

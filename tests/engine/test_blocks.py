@@ -43,10 +43,11 @@ def test_another_batch_size_or_a_nearby_length_compiles_nothing(compilations):
     assert not compilations
 
 
-def test_a_reason_or_an_exact_study_asked_for_again_compiles_nothing(compilations):
+def test_a_reason_an_expected_covariance_or_an_exact_study_asked_for_again_compiles_nothing(compilations):
     def ask(bad):
         with pytest.raises(ValueError, match=rf"y\[30\] = {bad} is outside .* numbers >= 0"):
             jx.fit(dist.Exponential, np.append(Y[0], bad))
+        jx.fit(dist.Exponential, Y[0], covariance="expected")
         coin = jx.Model(lambda probs: dist.Bernoulli(probs), {"probs": constraints.unit_interval})
         jx.exact_study(coin, truth={"probs": 0.3}, n=3, estimators={"share": np.mean})
 

@@ -153,3 +153,13 @@ def test_a_concave_log_density_is_fitted_from_the_origin_or_else_by_the_search()
     ]
     assert not fit.status.any()
     assert_allclose(np.column_stack([fit.params["a"], fit.params["b"]]), expected, rtol=1e-7)
+
+
+def test_complex_numbers_and_random_keys_are_left_to_jax():
+    shift = lambda: jax.random.normal(jax.random.key(0))
+    for centre, expected in [
+        (lambda m: m + shift(), Y[0].mean() - shift()),
+        (lambda m: ((m + 1j) * 2).real, Y[0].mean() / 2),
+    ]:
+        model = jx.Model(lambda y, m, centre=centre: -((y - centre(m)) ** 2), {"m": REAL})
+        assert jx.fit(model, Y[0], start={"m": 0.0}).params["m"] == pytest.approx(expected)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from numpyro.distributions import constraints
+from scipy import optimize
 from statsmodels.sandbox.regression.gmm import LinearIVGMM
 
 import jaxest as jx
@@ -75,3 +76,13 @@ def test_line_through_the_origin_has_whites_error_in_any_units_and_fits_exact_da
 def test_misuse_is_refused(conditions, options, message):
     with pytest.raises(ValueError, match=message):
         jx.gmm(conditions, [1.0, 2.0], params=BETA, **options)
+
+
+def test_nonlinear_conditions_that_cannot_all_hold_still_settle():
+    y = np.random.default_rng(0).gamma(2, size=(200, 60))
+    conditions = lambda y, mean: [y - mean, y * y - mean - mean * mean]
+    found = jx.gmm(conditions, y, params={"mean": constraints.real}, method="one_step")
+    assert (found.status == Status.CONVERGED).all()
+    slope = lambda mean, y: np.mean(conditions(y, mean), axis=1) @ [1, 1 + 2 * mean]
+    assert_allclose(found.params["mean"], [optimize.brentq(slope, 0.5, 5, (row,)) for row in y], rtol=1e-8)
+    assert (jx.gmm(conditions, y, params={"mean": constraints.real}).status == Status.CONVERGED).all()

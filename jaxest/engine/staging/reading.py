@@ -126,9 +126,7 @@ class Reader:
         return self.graph.node("log_gamma", (value, x), order) if x.varies & PARAMETER else value
 
     def _constants(self, value: Any) -> np.ndarray:
-        if np.size(value) > _LARGEST_ARRAY or jax.dtypes.issubdtype(
-            getattr(value, "dtype", float), jax.dtypes.prng_key
-        ):
+        if np.size(value) > _LARGEST_ARRAY or not _is_real(jax.dtypes.result_type(value)):
             raise CannotStage
         return arrays.each(self.graph.constant, np.asarray(value).astype(object))
 
@@ -144,7 +142,7 @@ class Reader:
             return self._read_custom(equation, inputs)
         if name in _SAME:
             return inputs
-        if any(variable.aval.dtype.kind == "c" for variable in equation.outvars):
+        if not all(_is_real(variable.aval.dtype) for variable in equation.outvars):
             raise CannotStage
         if (outputs := arrays.rearranged(g, name, settings, inputs)) is not None:
             return outputs
@@ -220,8 +218,6 @@ class Reader:
     def _read_whole(self, equation: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
         g, flat = self.graph, tuple(node for array in inputs for node in array.flat)
         avals = tuple(atom.aval for atom in equation.invars)
-        if not all(isinstance(atom.aval.dtype, np.dtype) for atom in (*equation.invars, *equation.outvars)):
-            raise CannotStage
         call = Call((equation.primitive, settings_of(equation), avals), equation)
         if all(node.is_constant for node in flat):
             concrete = [
@@ -245,6 +241,12 @@ class Reader:
             return chosen
 
         return arrays.each(choose, positions[0])
+
+
+@functools.cache
+def _is_real(dtype: Any) -> bool:
+    """A node holds no complex number and no random key."""
+    return not any(jax.dtypes.issubdtype(dtype, kind) for kind in (np.complexfloating, jax.dtypes.extended))
 
 
 @functools.cache
