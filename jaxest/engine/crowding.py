@@ -15,7 +15,7 @@ from jaxest.model.datasets import Y, as_datasets
 
 _WINDOWS, _FEWEST_ROWS = 10, 60
 _LEVELS = np.linspace(0, 1, _WINDOWS + 1)
-_FALSE_ALARMS = 1e-4  # The chance of one in each window, if the model is true.
+_FALSE_ALARMS = 1e-5  # The chance of one in each window, if the model is true.
 _LEAST_EXCESS = 1.5  # Long real data fit no model exactly.
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -49,8 +48,8 @@ def find_maximum(problem: Problem, start: np.ndarray | None = None, restarts: in
                 _settle_invalid(found, undefined[problem.datasets.take(undefined).faulty()])
             if not (index := index[found.status[index] == Status.NOT_CONVERGED]).size:
                 break
-        else:
-            found.put(index, _by_climbing(problem.take(index), None if start is None else start[index], restarts))
+    for index in _slabs(problem, np.flatnonzero(found.status == Status.NOT_CONVERGED)):
+        found.put(index, _by_climbing(problem.take(index), None if start is None else start[index], restarts))
     return found
 
 
@@ -89,10 +88,10 @@ def wide_starts(search: Search, anchor: np.ndarray, count: int) -> np.ndarray:
     return best
 
 
-def _slabs(problem: Problem, index: np.ndarray) -> Iterator[np.ndarray]:
+def _slabs(problem: Problem, index: np.ndarray) -> list[np.ndarray]:
     """Split datasets into groups small enough for many points each to fit in memory."""
-    step = max(1, _COORDINATES_AT_ONCE // max(1, problem.space.size) ** 2)
-    return (index[first : first + step] for first in range(0, len(index), step))
+    most = max(1, _COORDINATES_AT_ONCE // max(1, problem.space.size) ** 2)
+    return np.array_split(index, -(-len(index) // most)) if len(index) > most else [index] * bool(len(index))
 
 
 def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:

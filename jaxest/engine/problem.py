@@ -232,8 +232,9 @@ class Problem:
         padded = np.take(theta, np.arange(calls * _VALUES_PER_CALL), axis=1, mode="clip")
         if calls > 1:
             index = np.repeat(np.arange(count) if index is None else index, calls)
-        wanted = np.broadcast_to(min(points, _VALUES_PER_CALL), count * calls)
-        found = self.run(kernels.values, (padded.reshape(count * calls, _VALUES_PER_CALL, size), wanted), index)
+        wanted = constant(min(points, _VALUES_PER_CALL), count * calls)
+        inputs = padded.reshape(count * calls, _VALUES_PER_CALL, size), wanted
+        found = self.run(kernels.values, inputs, index, blocks_per_call=16)  # A call clears room for all its answers.
         return [found[:, k].reshape(count, calls * _VALUES_PER_CALL)[:, :points] for k in range(2)]
 
     def local(self, theta: np.ndarray, index: np.ndarray | None = None) -> Local:

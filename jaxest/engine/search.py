@@ -16,7 +16,7 @@ from jaxest.model.devices import DeviceColumn, library_of, to_few_sizes
 
 SAME_HEIGHT = 1e-6  # Log-likelihoods closer than this belong to one maximum.
 _LONGEST_SWEPT_VECTOR = 12
-_VALUES_IN_CACHE, _VALUES_ON_A_DEVICE = 1 << 16, 1 << 20
+_VALUES_IN_CACHE, _VALUES_ON_A_DEVICE = 1 << 17, 1 << 20
 
 
 def climbs(problem: Problem, index: np.ndarray, starts: np.ndarray, **options: Any) -> Solution:
@@ -32,8 +32,13 @@ def response_quantiles(problem: Problem, index: np.ndarray, levels: np.ndarray) 
 
     def read(positions: np.ndarray, y: np.ndarray) -> None:
         xp = library_of(y)
-        last = np.maximum(xp.count_nonzero(~xp.isnan(y), axis=1) - 1, 0)
-        found[positions] = xp.take_along_axis(xp.sort(y, axis=1), np.rint(last[:, None] * levels).astype(int), axis=1)
+        y = xp.sort(y, axis=1)
+        counts = (
+            np.asarray(xp.count_nonzero(~xp.isnan(y), axis=1)) if xp.isnan(y[:, -1]).any() else np.array(y.shape[1:])
+        )
+        found[positions] = xp.take_along_axis(
+            y, np.rint(np.maximum(counts - 1, 0)[:, None] * levels).astype(int), axis=1
+        )
 
     for_responses(problem, index, read)
     return np.nan_to_num(found, copy=False)

@@ -140,7 +140,7 @@ class Datasets:
         """
         column = self.columns[name]
         if self.offsets is None:
-            block = column[indices]
+            block = column[_as_slice(indices)]
             k, n = block.shape[:2]
             np.copyto(out[:k, :n], block, casting="unsafe")
             if n < out.shape[1]:
@@ -198,6 +198,13 @@ class Datasets:
             key = UPPER
         dataset = index % self.count if self.positions is None else self.positions[index]
         return (self.origin or Origin(self.batch_shape)).cell(key, None if key in self.shared else dataset, row, entry)
+
+
+def _as_slice(indices: slice | np.ndarray) -> slice | np.ndarray:
+    """A long run of consecutive datasets is read without a copy."""
+    if isinstance(indices, slice) or len(indices) < 64 or indices[0] < 0 or (np.diff(indices) != 1).any():
+        return indices
+    return slice(indices[0], indices[-1] + 1)
 
 
 def _one(column: np.ndarray, index: int) -> Any:
