@@ -13,9 +13,10 @@ import numpy as np
 from jax import Array
 
 from jaxest.distributions import catalogue
+from jaxest.engine.block import Block
 from jaxest.engine.objective import Objective, Prepared
 from jaxest.engine.staging.calculus import coordinates_of, variables_of
-from jaxest.engine.staging.entries import Entries, by_dataset, is_fused
+from jaxest.engine.staging.entries import Entries, by_dataset, is_fused, together
 from jaxest.engine.staging.graph import PARAMETER, ROW, CannotStage, Node
 from jaxest.engine.staging.reading import dataset_mean
 from jaxest.engine.staging.staged import Expression, Staged
@@ -126,3 +127,11 @@ class FamilyStart:
             return by_dataset(solve, self.size)(misfit.information, misfit.score)
         entries = emit.per_dataset([self._direct.get(k, self._zero) for k in range(self.size)])
         return Entries(entries, (self.size,)) if self.size else origin
+
+
+def filled_in(objective: Objective, block: Block, start: Array) -> tuple[Array, Prepared]:
+    """Return ``start``, (p, B), with the family's values for its NaN entries, and the block as it was prepared."""
+    family = objective.cache["start"]
+    prepared = objective.prepare(block, family.roots)
+    guess = jnp.nan_to_num(together(family(prepared)), posinf=0.0, neginf=0.0)
+    return jnp.where(jnp.isnan(start), guess, start), prepared

@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array
 
 from jaxest.engine.block import Block
+from jaxest.engine.family_start import filled_in
 from jaxest.engine.newton import Controls, maximise
-from jaxest.engine.objective import Objective, Prepared
+from jaxest.engine.objective import Objective
 from jaxest.engine.problem import Problem
-from jaxest.engine.staging.entries import together
 from jaxest.estimators.least_squares import gauss_newton, product, sandwich
 from jaxest.inference.information import Parametrised, moves_hidden_end
 from jaxest.model.datasets import HIGH, LOW, Y
@@ -150,12 +150,12 @@ def _probe(objective: Objective, block: Block, theta: Array, equations: Equation
             is_hidden = moves_hidden_end(model, params_at, theta, design, possible)
         return slopes / jnp.where(jnp.isfinite(scales), scales, 1.0)[:, None], is_hidden.any()
 
-    return jax.vmap(one, (1, 0, 0))(_filled_in(objective, block, theta.T)[0], block.given, _design(block))
+    return jax.vmap(one, (1, 0, 0))(filled_in(objective, block, theta.T)[0], block.given, _design(block))
 
 
 def solve(objective: Objective, block: Block, inputs: tuple[Array, Array], equations: Equations) -> Matched:
     """Match as many of the lowest moments as there are free coordinates. The rows are read once, before any step."""
-    start, prepared = _filled_in(objective, block, inputs[0].T)
+    start, prepared = filled_in(objective, block, inputs[0].T)
     free, design = inputs[1].T, _design(block)
     centre = None
     if equations.anchor is not None:
@@ -186,13 +186,6 @@ def solve(objective: Objective, block: Block, inputs: tuple[Array, Array], equat
     loglik = objective.value(found.theta, prepared)
     matched = found.theta, covariance, found.converged & is_sound, -found.value, loglik, found.theta - start
     return Matched(*(jnp.moveaxis(x, -1, 0) for x in matched))
-
-
-def _filled_in(objective: Objective, block: Block, start: Array) -> tuple[Array, Prepared]:
-    family = objective.cache["start"]
-    prepared = objective.prepare(block, family.roots)
-    guess = jnp.nan_to_num(together(family(prepared)), posinf=0.0, neginf=0.0)
-    return jnp.where(jnp.isnan(start), guess, start), prepared
 
 
 def _design(block: Block) -> dict[str, Array]:

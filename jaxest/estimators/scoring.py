@@ -6,6 +6,7 @@ from jax import Array
 
 from jaxest.engine.block import Block
 from jaxest.engine.curvature import Spectrum
+from jaxest.engine.family_start import filled_in
 from jaxest.engine.maximum import find_maximum
 from jaxest.engine.newton import Controls, Local, Solution, maximise
 from jaxest.engine.objective import Objective
@@ -24,7 +25,9 @@ _LEVEL = 1e-13  # Scoring converges only linearly, so small gains do not show th
 def by_scoring(problem: Problem, start: np.ndarray | None, restarts: int | None) -> Maximum:
     """Climb by scoring. Newton's method then verifies the maximum, or diagnoses what there is instead."""
     cumulants.refuse_unsuitable(problem, "method='scoring'", may_simulate=True)
-    origin = completed_start(problem, start)
+    origin = np.full((problem.datasets.count, problem.space.size), np.nan) if start is None else start
+    if not problem.family_start.covers.all():
+        origin = completed_start(problem, origin)
     scored = climb(problem, origin)
     if restarts is None and not problem.family_start.is_unimodal and (start is None or np.isnan(start).any()):
         restarts = _RESTARTS
@@ -53,13 +56,13 @@ def climb(problem: Problem, start: np.ndarray, index: np.ndarray | None = None, 
 
 
 def _climb(objective: Objective, block: Block, inputs: tuple[Array, Array], source: Parametrised) -> Solution:
-    prepared = objective.prepare(block)
+    start, prepared = filled_in(objective, block, inputs[0].T)
 
     def local(theta: Array) -> Local:
         information = cumulants.in_block(block, theta.T, source, 1, False).information
         return objective.local(theta, prepared, order=1)._replace(information=jnp.moveaxis(information, 0, -1))
 
-    found = maximise(local, inputs[0].T, Controls(inputs[1], is_curved=source.space.is_curved, level=_LEVEL))
+    found = maximise(local, start, Controls(inputs[1], is_curved=source.space.is_curved, level=_LEVEL))
     return Solution(*(jnp.moveaxis(x, -1, 0) for x in found))
 
 
