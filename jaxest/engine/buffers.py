@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,7 +15,15 @@ BYTES_PER_CALL = 12 << 20
 _ALIGNMENT = 64  # XLA reads a host array in place if it starts at a multiple of this.
 _KEPT_BYTES, _PAGE_BYTES = 2 * BYTES_PER_CALL, 1 << 12
 
-_spare: list[np.ndarray] = []
+
+class Memory(NamedTuple):
+    """Pages, with each borrower's arrays in them, so that both are freed if a call fails and never gives them back."""
+
+    pages: np.ndarray
+    views: WeakKeyDictionary[Buffers, list[np.ndarray]]
+
+
+_spare: list[Memory] = []
 
 
 class Buffers:
@@ -25,21 +34,18 @@ class Buffers:
         sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in self._layouts]
         *self._starts, end = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
         self._bytes = end + _ALIGNMENT
-        self._views: dict[int, list[np.ndarray]] = {}
 
-    def borrow(self) -> tuple[np.ndarray, list[np.ndarray]]:
+    def borrow(self) -> tuple[Memory, list[np.ndarray]]:
         """Return some memory that no other call is using, and the arrays in it."""
-        if self._bytes > _KEPT_BYTES:
-            return (memory := _mapped(self._bytes)), self._arrays_in(memory)
         try:
-            memory = _spare.pop()
+            memory = _spare.pop() if self._bytes <= _KEPT_BYTES else Memory(_mapped(self._bytes), WeakKeyDictionary())
         except IndexError:
-            memory = np.empty(_KEPT_BYTES, np.uint8)
-        if id(memory) not in self._views:
-            self._views[id(memory)] = self._arrays_in(memory)
-        return memory, self._views[id(memory)].copy()
+            memory = Memory(np.empty(_KEPT_BYTES, np.uint8), WeakKeyDictionary())
+        if self not in memory.views:
+            memory.views[self] = self._arrays_in(memory.pages)
+        return memory, memory.views[self].copy()
 
-    def give_back(self, memory: np.ndarray) -> None:
+    def give_back(self, memory: Memory) -> None:
         """Let other calls have memory that XLA has finished reading."""
         if self._bytes <= _KEPT_BYTES:
             _spare.append(memory)

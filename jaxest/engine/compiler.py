@@ -16,8 +16,8 @@ FAST_SUMS = {
     "xla_cpu_fast_math_honor_infs": True,
     "xla_cpu_fast_math_honor_division": True,
     "xla_cpu_fast_math_honor_functions": True,
+    "xla_cpu_prefer_vector_width": 512,
 }
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 _WRONG_WHEN_WIDE = {"atan", "atan2"} if jax.__version_info__ < (0, 12) else set()  # With AVX-512, by up to 100%.
 # Host threads take whole blocks. Staging has hoisted what is worth it; XLA would add arrays that overflow the cache.
 _ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,while-loop-invariant-code-motion"}
@@ -45,7 +45,9 @@ def jit_for_cpu(function: Function, jaxpr: Any, *, fast_sums: bool, lanes: int, 
     options, equations = dict[str, Any](), list(_equations(jaxpr))
     names = {equation.primitive.name for equation in equations}
     if fast_sums:
-        options |= FAST_SUMS | ({} if names & _WRONG_WHEN_WIDE else _WIDE_VECTORS)
+        options |= FAST_SUMS
+        if names & _WRONG_WHEN_WIDE:
+            del options["xla_cpu_prefer_vector_width"]
     if blocks > 1:  # Only a block too large to share a call is left to XLA's threads.
         options |= _ONE_THREAD
         is_joinable = names <= _JOINABLE and not any(map(_is_long_product, equations))

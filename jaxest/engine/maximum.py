@@ -91,7 +91,7 @@ def wide_starts(search: Search, anchor: np.ndarray, count: int) -> np.ndarray:
 def _slabs(problem: Problem, index: np.ndarray) -> list[np.ndarray]:
     """Split datasets into groups small enough for many points each to fit in memory."""
     most = max(1, _COORDINATES_AT_ONCE // max(1, problem.space.size) ** 2)
-    return np.array_split(index, -(-len(index) // most)) if len(index) > most else [index] * bool(len(index))
+    return np.array_split(index, -(-len(index) // most)) if len(index) else []
 
 
 def _from_a_sample(problem: Problem, start: np.ndarray) -> np.ndarray:

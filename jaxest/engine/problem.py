@@ -139,9 +139,9 @@ class Problem:
     def derived(self, read: Callable[[Objective], Any]) -> Any:
         """Return ``read(objective)``, worked out once. It may add nodes to the graph, which threads share."""
         objective = self.objective
-        if read not in objective.cache:
-            with _building:
-                objective.cache.setdefault(read, read(objective))
+        with _building:
+            if read not in objective.cache:
+                objective.cache[read] = read(objective)
         return objective.cache[read]
 
     def term_names(self) -> dict[str, tuple[str, ...]]:

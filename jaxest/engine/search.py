@@ -33,12 +33,10 @@ def response_quantiles(problem: Problem, index: np.ndarray, levels: np.ndarray) 
     def read(positions: np.ndarray, y: np.ndarray) -> None:
         xp = library_of(y)
         y = xp.sort(y, axis=1)
-        counts = (
-            np.asarray(xp.count_nonzero(~xp.isnan(y), axis=1)) if xp.isnan(y[:, -1]).any() else np.array(y.shape[1:])
-        )
-        found[positions] = xp.take_along_axis(
-            y, np.rint(np.maximum(counts - 1, 0)[:, None] * levels).astype(int), axis=1
-        )
+        has_gaps = xp.isnan(y[:, -1]).any()  # NaN sorts last.
+        counts = np.asarray(xp.count_nonzero(~xp.isnan(y), axis=1)) if has_gaps else np.array([y.shape[1]])
+        ranks = np.rint(np.maximum(counts - 1, 0)[:, None] * levels).astype(int)
+        found[positions] = xp.take_along_axis(y, ranks, axis=1)
 
     for_responses(problem, index, read)
     return np.nan_to_num(found, copy=False)

@@ -52,7 +52,10 @@ def explain_invalid(problem: Problem, dataset: int) -> str:
         return "The data are impossible under the model at every parameter value. Check them against its support."
     cells = {name: column[row] for name, column in problem.datasets.rows(dataset).items()}
     given = {name: x[dataset] for name, x in problem.given.items() if name in model.params}
-    observation, (are_valid, facts) = problem.datasets.describe_row(dataset, row), _inspector(problem)
+    observation, cache = problem.datasets.describe_row(dataset, row), problem.objective.cache
+    if _inspector not in cache:
+        cache[_inspector] = _inspector(problem)
+    are_valid, facts = cache[_inspector]
     has_arguments = np.any(are_valid(points[0], given | covariates_of(cells)))
     if not has_arguments:
         return f"The distribution's arguments are invalid at {observation}. Check that row's covariates, and fixed=."
@@ -62,7 +65,7 @@ def explain_invalid(problem: Problem, dataset: int) -> str:
     return f"{observation} is outside {support}. Correct or remove it, or choose a model that allows it."
 
 
-def _inspector(problem: Problem) -> tuple[Callable[..., Array], dict[str, str]]:
+def _inspector(problem: Problem) -> tuple[Callable[..., Array], dict[str, str | None]]:
     """Whether the distribution's arguments are valid at each θ; and its support in words, once that has been called."""
     model, space, facts = problem.model, problem.space, {}
 
@@ -71,4 +74,4 @@ def _inspector(problem: Problem) -> tuple[Callable[..., Array], dict[str, str]]:
         facts["support"] = model.describe_support(values)
         return jnp.all(jnp.array([True, *model.argument_conditions(values)]))
 
-    return problem.objective.cache.setdefault(_inspector, (jax.jit(jax.vmap(inspect, (0, None))), facts))
+    return jax.jit(jax.vmap(inspect, (0, None))), facts

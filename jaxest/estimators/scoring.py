@@ -16,9 +16,9 @@ from jaxest.engine.verdict import Maximum
 from jaxest.engine.warning import warn
 from jaxest.inference import cumulants
 from jaxest.inference.information import Parametrised
+from jaxest.numerics.linalg import SMALLEST_PIVOT
 
 _RESTARTS = 4
-_SINGULAR = 4e-15  # With a unit diagonal, a smaller eigenvalue is rounding error.
 _LEVEL = 1e-13  # Scoring converges only linearly, so small gains do not show that the ground is flat.
 
 
@@ -74,7 +74,7 @@ def expected_covariance(problem: Problem, maximum: Maximum) -> np.ndarray:
     covariance = np.full(has_error.shape, np.nan)
     held = np.where(has_error[index], information, np.eye(problem.space.size))
     spectrum = Spectrum.of(held)
-    is_positive = (spectrum.values[:, 0] > _SINGULAR) & np.isfinite(held).all(axis=(1, 2))
+    is_positive = (spectrum.values[:, 0] > SMALLEST_PIVOT) & np.isfinite(held).all(axis=(1, 2))
     covariance[index[is_positive]] = spectrum.inverse_without(spectrum.values <= 0)[is_positive]
     if failures := np.count_nonzero(np.isnan(covariance[index]).any(axis=(1, 2))):
         warn(

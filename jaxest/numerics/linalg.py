@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 # With a unit diagonal, a pivot below this is rounding error.
-_SMALLEST_PIVOT = 4e-15
+SMALLEST_PIVOT = 4e-15
 _STAND_IN_PIVOT = 1e-8
 
 
@@ -47,7 +47,7 @@ def solve_positive(matrix: Array, vector: Array, unroll: bool = False) -> Invers
         table, pivots, is_positive = state
         row = lax.dynamic_index_in_dim(table, k, keepdims=False)
         raw, scale = (lax.dynamic_index_in_dim(x, k, keepdims=False) for x in (row, diagonal))
-        is_sound = raw > _SMALLEST_PIVOT * scale
+        is_sound = raw > SMALLEST_PIVOT * scale
         stand_in = jnp.maximum(jnp.abs(raw), _STAND_IN_PIVOT * scale)
         pivot = lax.select(is_sound, raw, lax.select(stand_in > 0, stand_in, jnp.ones_like(raw)))
         is_k = (positions == k)[:, None]
